@@ -1,0 +1,108 @@
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from ..exceptions import InvalidMessageType, UnreadableMessage, UnserializableMessage, dotted
+from ..schema import MAX_NESTING
+from .compare import TooDeep, difference, parts
+from .shapes import Hooks, ValueCodec
+
+# Other decoding errors, from an enum or a validator, may quote the value.
+_QUOTES_NO_VALUE = re.compile(
+    r"Expected `[\w |]+`(, got `\w+`)?|Object missing required field `\w+`|Invalid (enum value|UUID|decimal"
+    r" string|RFC3339 encoded \w+|base64 encoded string)|JSON is malformed: [\w ]+|Input data was truncated"
+)
+_PATH = re.compile(r" - at `(?:key` in `)?\$([^`]*)`$")
+
+
+class Codec:
+    """Encodes and decodes the values of one annotation."""
+
+    def __init__(self, annotation: Any, codecs: Mapping[type, ValueCodec]) -> None:
+        self.label = dotted(annotation) if isinstance(annotation, type) else str(annotation)
+        self._hooks = Hooks(codecs)
+        self._encoder = msgspec.json.Encoder(enc_hook=self._hooks.encode)
+        try:
+            self._hooks.require_storable(annotation)
+            # Not strict, so that a number which another service sends as text is read as a number.
+            self._decoder = msgspec.json.Decoder(annotation, strict=False, dec_hook=self._hooks.decode)
+        except (InvalidMessageType, TypeError, NameError) as error:
+            raise InvalidMessageType(f"{self.label} cannot be stored: {error}.") from None
+
+    def encode(self, value: object) -> bytes:
+        """The value as JSON, once it is known to decode to the same value."""
+        try:
+            payload = self._encoder.encode(value)
+        except Exception:
+            raise self._refusal(*self._unencodable(value)) from None
+        try:
+            path = difference(value, self._decoder.decode(payload), self._hooks.codecs)
+        except (TooDeep, RecursionError):
+            raise self._refusal("", _TOO_DEEP) from None
+        except Exception as error:
+            path, reason = _explain(error)
+            raise self._refusal(path, f"does not match its annotation ({reason}). {_REMEDY}") from None
+        if path is not None:
+            raise self._refusal(path, f"would not come back the same from JSON. {_REMEDY}")
+        return payload
+
+    def decode(self, payload: bytes) -> Any:
+        try:
+            return self._decoder.decode(payload)
+        except Exception as error:
+            path, reason = _explain(error)
+            raise UnreadableMessage(f"The payload does not fit {self.label}{path}: {reason}.") from None
+
+    def _refusal(self, path: str, complaint: str) -> UnserializableMessage:
+        return UnserializableMessage(f"{self.label}{path} {complaint}")
+
+    def _unencodable(self, value: Any) -> tuple[str, str]:
+        """Descend to the innermost value that the encoder refuses."""
+        path = ""
+        for _ in range(MAX_NESTING):
+            if isinstance(value, str):
+                return path, "holds a lone surrogate, which is not Unicode text. Send bytes instead."
+            try:
+                step, value = next(part for part in parts(value) if not self._encodes(part[1]))
+            except InvalidMessageType as error:
+                return path, f"cannot be stored: {error}."
+            except AttributeError as error:
+                return (
+                    path,
+                    f"lacks the attribute {error.name!r}. Keep each __init__ parameter under its name.",
+                )
+            except Exception:
+                return path, f"holds a {dotted(type(value))} that cannot be written as JSON. {_REMEDY}"
+            path += step
+        return "", _TOO_DEEP
+
+    def _encodes(self, value: object) -> bool:
+        try:
+            self._encoder.encode(value)
+        except Exception:
+            return False
+        return True
+
+
+_REMEDY = "Give it a value of exactly its annotated type; NaN and infinity cannot be stored."
+_TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep, or contains itself. Flatten it."
+
+
+def _explain(error: BaseException) -> tuple[str, str]:
+    """The path and the reason of a decoding error, without any value that it quotes."""
+    path = ""
+    while isinstance(error, msgspec.DecodeError):
+        # msgspec adds no path to an error that a hook raised with one of its own.
+        if found := _PATH.search(str(error)):
+            path += found[1]
+        if reason := _QUOTES_NO_VALUE.match(str(error)):
+            return path, reason[0]
+        if error.__cause__ is None:
+            return path, "invalid value"
+        error = error.__cause__
+    if hasattr(error, "errors") and type(error).__module__.startswith("pydantic"):
+        first = error.errors()[0]
+        return path + "".join(f".{step}" for step in first["loc"][:1]), first["type"].replace("_", " ")
+    return path, f"{type(error).__name__} was raised"

@@ -1,0 +1,62 @@
+"""The DIRTHARA_MESSAGING setting, parsed once into typed objects. Nothing here imports what it names."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from django.conf import settings as django_settings
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+
+from .parse import parse
+from .problems import Problem, Problems
+from .settings import Destination, Idempotency, Policy, Route, Settings, Source
+
+__all__ = [
+    "Destination",
+    "Idempotency",
+    "Policy",
+    "Problem",
+    "Problems",
+    "Route",
+    "Settings",
+    "Source",
+    "from_settings",
+    "get_settings",
+    "read_settings",
+    "reset",
+]
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_cached: list[Any] = []
+
+
+def from_settings(function: _F) -> _F:
+    """Cache what the function builds until a setting or a handler changes."""
+    cached: Any = cache(function)
+    _cached.append(cached)
+    return cached  # type: ignore[no-any-return]
+
+
+def reset() -> None:
+    for function in _cached:
+        function.cache_clear()
+
+
+@receiver(setting_changed)
+def _reset_on_change(*, setting: str, **kwargs: object) -> None:
+    if setting in {"DIRTHARA_MESSAGING", "DEBUG", "DATABASE_ROUTERS", "INSTALLED_APPS", "CACHES"}:
+        reset()
+
+
+def read_settings(problems: Problems) -> Settings:
+    """The settings, with a default in place of each value that is added to `problems`."""
+    return parse(getattr(django_settings, "DIRTHARA_MESSAGING", {}), problems)
+
+
+@from_settings
+def get_settings() -> Settings:
+    problems = Problems()
+    settings = read_settings(problems)
+    problems.raise_any()
+    return settings

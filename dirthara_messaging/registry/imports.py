@@ -1,0 +1,18 @@
+"""Import what the settings name. Nothing stored or received ever comes here."""
+
+from typing import Any
+
+from django.utils.module_loading import import_string
+
+from ..conf.problems import Mistake, Problems
+
+
+def resolve(reference: Any, place: tuple[str, ...], problems: Problems) -> Any:
+    """The object behind a dotted path, or None with the reason added to `problems`."""
+    if not isinstance(reference, str):
+        return reference
+    try:
+        return import_string(reference.strip())
+    except (ImportError, ValueError, TypeError) as error:
+        problems.add(Mistake.BAD_PATH, place, f'names "{reference}", which cannot be imported: {error}.')
+        return None

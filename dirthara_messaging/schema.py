@@ -1,0 +1,42 @@
+"""The stored format's names and limits, for code that must load before the models can."""
+
+import hashlib
+from enum import IntEnum
+
+APP_LABEL = "dirthara_messaging"
+MESSAGE_TABLE = "dirthara_outbox_message"
+DESTINATION_TABLE = "dirthara_outbox_destination"
+IDEMPOTENCY_TABLE = "dirthara_idempotency_record"
+DUE_INDEX = "dirthara_outbox_due"
+LANE_INDEX = "dirthara_outbox_lane"
+
+LOCAL = "local"
+PROJECTION_PREFIX = "projection:"
+SOURCE_PREFIX = "source:"
+NO_RECEIVER = "(no receiver)"
+
+MAX_DESTINATION_LENGTH = 150
+MAX_NAME_LENGTH = 200
+MAX_WORKER_LENGTH = 100
+MAX_CORRELATION_LENGTH = 200
+MAX_KEY_LENGTH = 1_000
+MAX_HEADER_BYTES = 16_384
+MAX_ERROR_LENGTH = 10_000
+MAX_NESTING = 64
+MAX_VERSION = 2**31 - 1
+# Ten years: past any real delay, and far inside what every database's timestamps hold.
+MAX_SECONDS = 315_360_000
+
+
+class Phase(IntEnum):
+    """Where a row stands in the due index. A READY row with a lease is being processed."""
+
+    READY = 0
+    HELD = 1
+    FAILED = 2
+    DELIVERED = 3
+
+
+def lane_of(key: str) -> int:
+    """The key as a bigint, which no collation can fold. Two keys in one lane merely share an order."""
+    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest(), signed=True)

@@ -1,0 +1,42 @@
+"""Make text from users and from errors safe to store, log and print."""
+
+import re
+import traceback
+from collections.abc import Iterable
+
+from .schema import MAX_ERROR_LENGTH
+
+# A secret can sit in a URL's userinfo, path or query, so only the scheme and host survive.
+_URL = re.compile(r"(?<=\w)://(?:[^\s/]*@)?([\w.\-\[\]:]*)([^\s'\"<>]*)")
+# urllib3 and requests report the path apart from the host.
+_BARE_PATH = re.compile(r"(?<=with url: )/\S+")
+
+
+def printable(text: str) -> str:
+    """One line, with control characters written as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "***")
+    text = _URL.sub(lambda url: f"://{url[1]}{'/***' if url[2].strip('/.,;)') else url[2]}", text)
+    return _BARE_PATH.sub("/***", text)
+
+
+def full_traceback(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error))
+
+
+def describe(error: BaseException, secrets: Iterable[str] = ()) -> str:
+    """A summary line, a blank line and the traceback: capped, without secrets, fit for any database."""
+    summary = redact(traceback.format_exception_only(error)[0], secrets).strip().partition("\n")[0]
+    text = summary[:500]
+    if error.__traceback__ or error.__cause__:
+        text += "\n\n" + redact(full_traceback(error), secrets).rstrip()
+    if len(text) > MAX_ERROR_LENGTH:
+        half = MAX_ERROR_LENGTH // 2 - 10
+        text = f"{text[:half]}\n[cut]\n{text[-half:]}"
+    return "\n".join(map(printable, text.split("\n")))[:MAX_ERROR_LENGTH]
