@@ -1,0 +1,70 @@
+"""System checks. The modules that read the settings find the mistakes; this one gathers them."""
+
+from typing import Any
+
+from django.core.checks import CheckMessage, Error, register
+from django.db import connections, router
+
+from .conf import Problems, Settings, read_settings
+from .conf.problems import Mistake, suggest
+from .exceptions import dotted
+from .outbox.store.dialects import DIALECTS
+from .publishing import publisher_for
+from .registry import Catalog, build_catalog
+from .schema import APP_LABEL, LOCAL, PROJECTION_PREFIX
+from .transports.loading import try_transport
+
+
+def as_errors(problems: Problems) -> list[CheckMessage]:
+    return [Error(problem.text, id=f"{APP_LABEL}.{problem.mistake}") for problem in problems]
+
+
+@register(APP_LABEL)
+def check_settings(**kwargs: Any) -> list[CheckMessage]:
+    problems = Problems()
+    settings = read_settings(problems)
+    catalog = build_catalog(settings, problems)
+    _check_destinations(catalog, problems)
+    _check_handlers(catalog, problems)
+    _check_databases(settings, problems)
+    return as_errors(problems)
+
+
+def _check_destinations(catalog: Catalog, problems: Problems) -> None:
+    for destination in catalog.settings.destinations.values():
+        if destination.publisher:
+            publisher_for(destination, problems)
+        elif destination.is_dispatched and not destination.is_local:
+            if transport := try_transport(destination, problems):
+                transport.close()
+        elif destination.name.startswith(PROJECTION_PREFIX) and destination.name not in catalog.handlers:
+            complaint = f"has no @projection_handler. {suggest(destination.name, catalog.handlers)}"
+            problems.add(Mistake.UNKNOWN_DESTINATION, ("DESTINATIONS", destination.name), complaint)
+
+
+def _check_handlers(catalog: Catalog, problems: Problems) -> None:
+    routed = [("ROUTES", cls, destination.name) for cls, destination in catalog.routes.items()]
+    routed += [("EVENTS", cls, name) for cls, names in catalog.events.items() for name in names]
+    for setting, cls, name in routed:
+        if catalog.destinations[name].is_local and cls not in catalog.handlers[LOCAL]:
+            problems.add(
+                Mistake.NO_HANDLER,
+                (setting, dotted(cls)),
+                f'goes to "{name}", but nothing handles it. Write a @message_handler for it in the'
+                " module `messaging` of an installed app.",
+            )
+
+
+def _check_databases(settings: Settings, problems: Problems) -> None:
+    from .models import OutboxMessage
+
+    for alias in settings.databases or (router.db_for_write(OutboxMessage),):
+        if alias not in connections:
+            complaint = f"is not in Django's DATABASES. {suggest(alias, connections)}"
+        elif connections[alias].vendor not in (*DIALECTS, "unknown"):
+            complaint = "cannot hold an outbox. Use PostgreSQL, MariaDB, MySQL or SQLite."
+        elif not router.allow_migrate_model(alias, OutboxMessage):
+            complaint = f'gets no outbox table. Let your router\'s allow_migrate() accept "{APP_LABEL}" there.'
+        else:
+            continue
+        problems.add(Mistake.BAD_DATABASE, ("DATABASES",), f'has "{alias}", which {complaint}')

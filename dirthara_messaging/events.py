@@ -1,0 +1,32 @@
+"""Events: one row for each destination and projection that takes them."""
+
+from collections.abc import Mapping
+
+from .exceptions import InvalidMessageType, dotted
+from .outbox.options import Key
+from .outbox.publisher import Writer
+from .registry import get_catalog
+
+
+class EventBus:
+    def dispatch(
+        self,
+        event: object,
+        *,
+        key: Key | None = None,
+        headers: Mapping[str, str] | None = None,
+        using: str | None = None,
+    ) -> None:
+        """Store the event in the open transaction. One that nobody takes is kept as a delivered row."""
+        catalog, cls = get_catalog(), type(event)
+        if isinstance(event, type):
+            raise InvalidMessageType(f"{dotted(event)} is a class. Dispatch an instance of it.")
+        if cls in catalog.routes:
+            raise InvalidMessageType(
+                f'{dotted(cls)} is a message in "ROUTES", whose route an event would miss.'
+                ' Send it with publish(), or move it to "EVENTS".'
+            )
+        Writer(catalog, key=key, headers=headers, using=using).write(event, catalog.receivers_of_event(cls))
+
+
+event_bus = EventBus()

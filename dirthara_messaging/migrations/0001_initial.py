@@ -1,0 +1,103 @@
+from typing import Any
+
+from django.db import migrations, models
+
+from dirthara_messaging.models import fields
+
+
+def tune_storage(apps: Any, schema_editor: Any) -> None:
+    # With room on the page for a second copy of each row, a claim touches no index.
+    # Vacuuming early keeps the due index short when most of the table is delivered rows.
+    if schema_editor.connection.vendor == "postgresql":
+        schema_editor.execute(
+            "ALTER TABLE dirthara_outbox_message SET (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.05)"
+        )
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = []
+
+    operations = [
+        migrations.CreateModel(
+            name="OutboxDestination",
+            fields=[
+                ("name", fields.ExactCharField(max_length=150, primary_key=True, serialize=False)),
+                ("down_since", fields.UTCDateTimeField(blank=True, null=True)),
+                ("last_error", fields.ExactTextField(blank=True, db_default="")),
+            ],
+            options={
+                "db_table": "dirthara_outbox_destination",
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="IdempotencyRecord",
+            fields=[
+                ("digest", fields.ExactCharField(max_length=64, primary_key=True, serialize=False)),
+                ("fingerprint", fields.ExactCharField(max_length=64)),
+                ("result", fields.ExactTextField(blank=True, null=True)),
+                ("expires_at", fields.UTCDateTimeField()),
+            ],
+            options={
+                "db_table": "dirthara_idempotency_record",
+                "default_permissions": (),
+                "indexes": [models.Index(fields=["expires_at"], name="dirthara_idempotency_expiry")],
+            },
+        ),
+        migrations.CreateModel(
+            name="OutboxMessage",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("message_id", fields.MessageIdField(verbose_name="message id")),
+                ("destination", fields.ExactCharField(max_length=150, verbose_name="destination")),
+                ("name", fields.ExactCharField(max_length=200, verbose_name="name")),
+                ("version", models.IntegerField(db_default=1, verbose_name="version")),
+                ("key", fields.ExactCharField(blank=True, max_length=1000, null=True, verbose_name="key")),
+                (
+                    "correlation_id",
+                    fields.ExactCharField(blank=True, max_length=200, null=True, verbose_name="correlation id"),
+                ),
+                ("created_at", fields.UTCDateTimeField(db_default=fields.UTCNow(), verbose_name="created at")),
+                ("phase", models.SmallIntegerField(db_default=0)),
+                ("due_at", fields.UTCDateTimeField(db_default=fields.UTCNow(), verbose_name="due at")),
+                ("delivered_at", fields.UTCDateTimeField(blank=True, null=True, verbose_name="delivered at")),
+                ("attempts", models.IntegerField(db_default=0, verbose_name="attempts")),
+                ("lane", models.BigIntegerField(blank=True, null=True)),
+                ("in_order", models.BooleanField(db_default=False)),
+                ("deduplicated", models.BooleanField(db_default=False)),
+                ("lease_token", models.BigIntegerField(blank=True, null=True)),
+                ("lease_until", fields.UTCDateTimeField(blank=True, null=True, verbose_name="lease until")),
+                ("worker", fields.ExactCharField(blank=True, max_length=100, null=True, verbose_name="worker")),
+                ("claims", models.SmallIntegerField(db_default=0)),
+                ("size", models.IntegerField(verbose_name="payload bytes")),
+                ("headers", fields.HeadersField(blank=True, null=True, verbose_name="headers")),
+                ("payload", fields.ExactTextField(verbose_name="payload")),
+                ("last_error", fields.ExactTextField(blank=True, db_default="", verbose_name="last error")),
+            ],
+            options={
+                "verbose_name": "outbox message",
+                "verbose_name_plural": "outbox messages",
+                "db_table": "dirthara_outbox_message",
+                "permissions": [
+                    ("view_payload", "Can view payloads, headers and error text"),
+                    ("retry_outboxmessage", "Can retry failed outbox messages"),
+                    ("send_now_outboxmessage", "Can send scheduled outbox messages now"),
+                    ("replay_outboxmessage", "Can replay delivered outbox messages"),
+                    ("discard_outboxmessage", "Can discard outbox messages"),
+                    ("recover_outboxmessage", "Can recover stale claims"),
+                ],
+                "default_permissions": ("view",),
+                "indexes": [
+                    models.Index(fields=["phase", "destination", "due_at", "id"], name="dirthara_outbox_due"),
+                    fields.SparseIndex(fields=["lane", "destination", "in_order", "id"], name="dirthara_outbox_lane"),
+                    fields.SparseIndex(fields=["correlation_id"], name="dirthara_outbox_correlation"),
+                ],
+                "constraints": [
+                    models.UniqueConstraint(fields=("message_id", "destination"), name="dirthara_outbox_once")
+                ],
+            },
+        ),
+        migrations.RunPython(tune_storage, migrations.RunPython.noop, hints={"model_name": "outboxmessage"}),
+    ]

@@ -1,0 +1,19 @@
+from django.db import models
+
+from .. import schema
+from .fields import ExactCharField, ExactTextField, UTCDateTimeField
+
+
+class OutboxDestination(models.Model):
+    """What dispatchers last saw of a destination. Its row lock guards the order of its keys."""
+
+    name = ExactCharField(primary_key=True, max_length=schema.MAX_DESTINATION_LENGTH)
+    down_since = UTCDateTimeField(null=True, blank=True)
+    last_error = ExactTextField(db_default="", blank=True)
+
+    class Meta:
+        db_table = schema.DESTINATION_TABLE
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.name)

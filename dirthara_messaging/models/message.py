@@ -1,0 +1,113 @@
+from typing import Self
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from .. import schema
+from ..schema import Phase
+from .fields import (
+    ExactCharField,
+    ExactTextField,
+    HeadersField,
+    MessageIdField,
+    SparseIndex,
+    UTCDateTimeField,
+    UTCNow,
+)
+
+
+class State(models.TextChoices):
+    PENDING = "pending", _("Pending")
+    PROCESSING = "processing", _("Processing")
+    DELIVERED = "delivered", _("Delivered")
+    FAILED = "failed", _("Failed")
+
+
+class OutboxMessageQuerySet(models.QuerySet["OutboxMessage"]):
+    """The four states partition the table."""
+
+    def pending(self) -> Self:
+        """Due, delayed, retrying and held rows."""
+        return self.filter(phase__in=[Phase.READY, Phase.HELD], lease_token=None)
+
+    def processing(self) -> Self:
+        return self.filter(phase=Phase.READY, lease_token__isnull=False)
+
+    def delivered(self) -> Self:
+        return self.filter(phase=Phase.DELIVERED)
+
+    def failed(self) -> Self:
+        return self.filter(phase=Phase.FAILED)
+
+
+class OutboxMessage(models.Model):
+    """One message on its way to one destination."""
+
+    id = models.BigAutoField(primary_key=True)
+    message_id = MessageIdField(_("message id"))
+    destination = ExactCharField(_("destination"), max_length=schema.MAX_DESTINATION_LENGTH)
+    name = ExactCharField(_("name"), max_length=schema.MAX_NAME_LENGTH)
+    version = models.IntegerField(_("version"), db_default=1)
+    key = ExactCharField(_("key"), max_length=schema.MAX_KEY_LENGTH, null=True, blank=True)
+    correlation_id = ExactCharField(
+        _("correlation id"), max_length=schema.MAX_CORRELATION_LENGTH, null=True, blank=True
+    )
+    created_at = UTCDateTimeField(_("created at"), db_default=UTCNow())
+
+    phase = models.SmallIntegerField(db_default=Phase.READY.value)
+    # For a delivered or failed row, when it became so: one index then serves claims, pruning and the admin.
+    due_at = UTCDateTimeField(_("due at"), db_default=UTCNow())
+    # Set inside a local handler's transaction, a moment before the phase follows.
+    delivered_at = UTCDateTimeField(_("delivered at"), null=True, blank=True)
+    attempts = models.IntegerField(_("attempts"), db_default=0)
+
+    # The key's hash. `in_order` is true while the row has a place in that key's order.
+    lane = models.BigIntegerField(null=True, blank=True)
+    in_order = models.BooleanField(db_default=False)
+    # The row is the memory of a dedup_key or an inbound id, so it stays for DEDUP_SECONDS.
+    deduplicated = models.BooleanField(db_default=False)
+
+    # No index covers the lease, which lets PostgreSQL claim a row without touching one.
+    lease_token = models.BigIntegerField(null=True, blank=True)
+    lease_until = UTCDateTimeField(_("lease until"), null=True, blank=True)
+    worker = ExactCharField(_("worker"), max_length=schema.MAX_WORKER_LENGTH, null=True, blank=True)
+    # Claims that were never settled. Above zero without a live lease, a dispatcher died holding the row.
+    claims = models.SmallIntegerField(db_default=0)
+
+    size = models.IntegerField(_("payload bytes"))
+    headers = HeadersField(_("headers"), null=True, blank=True)
+    payload = ExactTextField(_("payload"))
+    last_error = ExactTextField(_("last error"), db_default="", blank=True)
+
+    objects = OutboxMessageQuerySet.as_manager()
+
+    class Meta:
+        db_table = schema.MESSAGE_TABLE
+        verbose_name = _("outbox message")
+        verbose_name_plural = _("outbox messages")
+        default_permissions = ("view",)
+        permissions = [
+            ("view_payload", "Can view payloads, headers and error text"),
+            ("retry_outboxmessage", "Can retry failed outbox messages"),
+            ("send_now_outboxmessage", "Can send scheduled outbox messages now"),
+            ("replay_outboxmessage", "Can replay delivered outbox messages"),
+            ("discard_outboxmessage", "Can discard outbox messages"),
+            ("recover_outboxmessage", "Can recover stale claims"),
+        ]
+        constraints = [models.UniqueConstraint(fields=["message_id", "destination"], name="dirthara_outbox_once")]
+        indexes = [
+            models.Index(fields=["phase", "destination", "due_at", "id"], name=schema.DUE_INDEX),
+            SparseIndex(fields=["lane", "destination", "in_order", "id"], name=schema.LANE_INDEX),
+            SparseIndex(fields=["correlation_id"], name="dirthara_outbox_correlation"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.message_id}"
+
+    @property
+    def state(self) -> State:
+        if self.phase == Phase.DELIVERED:
+            return State.DELIVERED
+        if self.phase == Phase.FAILED:
+            return State.FAILED
+        return State.PENDING if self.lease_token is None else State.PROCESSING

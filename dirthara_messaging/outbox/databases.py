@@ -1,0 +1,49 @@
+"""Which databases have an outbox, and which of them the caller is writing to."""
+
+from django.apps import apps
+from django.db import connections, router
+
+from ..conf import from_settings, get_settings
+from ..conf.problems import suggest
+from ..exceptions import ConfigurationError, InvalidOption, TransactionRequired
+from ..schema import APP_LABEL
+from .store.dialects import Connection
+
+
+@from_settings
+def outbox_aliases() -> tuple[str, ...]:
+    if not apps.is_installed(APP_LABEL):
+        raise ConfigurationError(f'Add "{APP_LABEL}" to INSTALLED_APPS.')
+    return get_settings().databases or (router.db_for_write(apps.get_model(APP_LABEL, "OutboxMessage")),)
+
+
+def require_outbox_alias(alias: str) -> str:
+    if alias not in outbox_aliases():
+        raise InvalidOption(
+            f'The database "{alias}" has no outbox. {suggest(alias, outbox_aliases())}'
+            ' The databases with one are listed in DIRTHARA_MESSAGING["DATABASES"].'
+        )
+    return alias
+
+
+def in_transaction(connection: Connection) -> bool:
+    """TestCase's own wrapping transaction does not count, so that a test fails where production would."""
+    if connection.atomic_blocks:
+        return not all(block._from_testcase for block in connection.atomic_blocks)
+    return connection.connection is not None and not connection.autocommit
+
+
+def open_transaction(using: str | None) -> Connection:
+    """The connection whose transaction a message joins."""
+    aliases = outbox_aliases() if using is None else (require_outbox_alias(using),)
+    found = [connection for alias in aliases if in_transaction(connection := connections[alias])]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        names = ", ".join(f'"{connection.alias}"' for connection in found)
+        raise TransactionRequired(f"Transactions are open on {names}. Choose one with outbox.publish(..., using=).")
+    argument = "" if aliases[0] == "default" else f'using="{aliases[0]}"'
+    raise TransactionRequired(
+        f"No transaction is open on an outbox database ({', '.join(aliases)}). Publish inside"
+        f" `with transaction.atomic({argument}):`, together with the writes that the message is about."
+    )

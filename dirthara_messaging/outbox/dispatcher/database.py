@@ -1,0 +1,61 @@
+"""One outbox database as a dispatcher uses it: its share of MAX_CONNECTIONS, and its outages."""
+
+import logging
+import threading
+import time
+
+from django.db import Error
+
+from ...exceptions import DispatchError
+from ...text import describe
+from ..store import Store
+from .pool import Pool
+from .runtime import Runtime
+
+logger = logging.getLogger("dirthara_messaging")
+
+# How long --once keeps trying a database that fails.
+_ONCE_PATIENCE_SECONDS = 5
+
+
+class Database:
+    def __init__(self, runtime: Runtime, alias: str, lease_seconds: float, *, has_handlers: bool) -> None:
+        self.runtime = runtime
+        self.alias = alias
+        self.dialect = Store.using(alias).dialect
+        self.patience = max(2.0, lease_seconds)
+        if self.dialect.has_one_writer:
+            # Taking turns on one connection is fair, which waiting for SQLite's lock is not.
+            self.claims = self.handlers = self.upkeep = self.listening = Pool(alias, 1, self.patience)
+        else:
+            # Leases renew on a connection of their own, and slow handlers cannot take those for claims.
+            spare = runtime.catalog.settings.max_connections - 2
+            for_claims = max(1, spare // 8) if has_handlers else spare
+            self.upkeep = Pool(alias, 1, self.patience)
+            self.listening = Pool(alias, 1, self.patience)
+            self.claims = Pool(alias, for_claims, self.patience)
+            self.handlers = Pool(alias, spare - for_claims, self.patience, for_handlers=True)
+        self.pools = {self.claims, self.handlers, self.upkeep, self.listening}
+        self._down_since: float | None = None
+        self._lock = threading.Lock()
+
+    def failed(self, error: Error) -> float:
+        """Note the error, and return how long to pause before trying again."""
+        if self.dialect.is_conflict(error):
+            return 0.05
+        now, summary = time.monotonic(), describe(error).partition("\n")[0]
+        with self._lock:
+            if self._down_since is None:
+                self._down_since = now
+                logger.error('The database "%s" is failing: %s', self.alias, summary)
+            lasted = now - self._down_since
+        if self.runtime.once and lasted > _ONCE_PATIENCE_SECONDS:
+            self.runtime.fail(DispatchError(f'The database "{self.alias}" is failing: {summary}'))
+        return min(0.1 + lasted / 2, 2)
+
+    def worked(self) -> None:
+        if self._down_since is not None:
+            with self._lock:
+                if self._down_since is not None:
+                    lasted, self._down_since = time.monotonic() - self._down_since, None
+                    logger.warning('The database "%s" is back after %.1f s.', self.alias, lasted)

@@ -1,0 +1,131 @@
+"""The dispatcher's own database connections: few, shared in turn, closed when idle, cut when silent."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from queue import SimpleQueue
+
+from django.db import Error, connections
+
+from ..store import Store
+
+# SQLite's waiting writers look for the lock every 100 ms and give up after 5 s, so they are left such a gap.
+_WRITER_GAP_SECONDS = 0.11
+_WRITER_TURN_SECONDS = 1.5
+
+
+class Link:
+    """One connection, outside Django's own pool, so that the project's pool size cannot starve a lease."""
+
+    def __init__(self, alias: str, patience: float, *, for_handlers: bool = False) -> None:
+        connection = connections[alias].copy()
+        connection.inc_thread_sharing()
+        self.store = Store(connection, patience)
+        self.for_handlers = for_handlers
+        self.timeout = max(5.0, patience / 2)
+        options = connection.settings_dict["OPTIONS"]
+        options.pop("pool", None)
+        defaults = self.store.dialect.client_options(self.timeout, for_handlers=for_handlers)
+        connection.settings_dict.update(OPTIONS=defaults | options, AUTOCOMMIT=True, CONN_MAX_AGE=None)
+        self.busy_since: float | None = None
+        self.used_at = time.monotonic()
+
+    @contextmanager
+    def use(self) -> Iterator[Store]:
+        if self.is_idle():
+            self.close()
+        connection = self.store.connection
+        self.busy_since = time.monotonic()
+        try:
+            if connection.connection is None:
+                connection.ensure_connection()
+                if not self.for_handlers and (limits := self.store.dialect.session_limits(self.store.patience)):
+                    self.store.run(limits)
+            yield self.store
+        except Error as error:
+            if not self.store.dialect.is_conflict(error):
+                self.close()
+            raise
+        finally:
+            self.busy_since, self.used_at = None, time.monotonic()
+            connection.queries_log.clear()
+
+    def is_idle(self) -> bool:
+        # Well before MySQL's wait_timeout, which is `patience`.
+        return time.monotonic() - self.used_at > min(10, self.store.patience * 0.75)
+
+    def cut_if_silent(self) -> None:
+        """For the watchdog. MySQL's driver has a read timeout of its own, and SQLite has no network."""
+        since = self.busy_since
+        if since and self.store.dialect.has_notify and time.monotonic() - since > self.timeout:
+            self.store.dialect.abort(self.store.connection)
+
+    def close(self) -> None:
+        connection = self.store.connection
+        with suppress(Error):
+            connection._close()
+        connection.connection = None
+
+
+class Pool:
+    """Lends links first come, first served, so that no destination starves."""
+
+    def __init__(self, alias: str, size: int, patience: float, *, for_handlers: bool = False) -> None:
+        self.links = [Link(alias, patience, for_handlers=for_handlers) for _ in range(size)]
+        self._free = list(self.links)
+        self._waiting: deque[SimpleQueue[Link]] = deque()
+        self._lock = threading.Lock()
+        self._borrowed = threading.local()
+        self._turn_began = self._returned_at = 0.0
+
+    @contextmanager
+    def borrow(self) -> Iterator[Store]:
+        if store := getattr(self._borrowed, "store", None):
+            yield store
+            return
+        link = self._take()
+        try:
+            if link.store.dialect.has_one_writer:
+                self._let_other_writers_in()
+            with link.use() as self._borrowed.store:
+                yield link.store
+        except Error as error:
+            if not link.store.dialect.is_conflict(error):
+                self.close_free()
+            raise
+        finally:
+            self._borrowed.store = None
+            self._give_back(link)
+
+    def close_free(self, *, only_idle: bool = False) -> None:
+        """What ended one session has most likely ended the others."""
+        with self._lock:
+            for link in self._free:
+                if link.is_idle() or not only_idle:
+                    link.close()
+
+    def _take(self) -> Link:
+        with self._lock:
+            if self._free:
+                return self._free.pop()
+            turn: SimpleQueue[Link] = SimpleQueue()
+            self._waiting.append(turn)
+        return turn.get()
+
+    def _give_back(self, link: Link) -> None:
+        with self._lock:
+            self._returned_at = time.monotonic()
+            if self._waiting:
+                self._waiting.popleft().put(link)
+            else:
+                self._free.append(link)
+
+    def _let_other_writers_in(self) -> None:
+        now = time.monotonic()
+        if now - self._returned_at >= _WRITER_GAP_SECONDS:
+            self._turn_began = now
+        elif now - self._turn_began > _WRITER_TURN_SECONDS:
+            time.sleep(_WRITER_GAP_SECONDS)
+            self._turn_began = time.monotonic()

@@ -1,0 +1,71 @@
+"""One destination on one database: its workers, started as work appears, and their sleep."""
+
+import threading
+
+from ...conf import Destination
+from ..local import scope_of
+from .database import Database
+from .outage import Outage
+from .worker import Worker
+
+
+class Station:
+    def __init__(self, database: Database, destination: Destination) -> None:
+        self.database = database
+        self.runtime = database.runtime
+        self.destination = destination
+        self.scope = scope_of(self.runtime.catalog, destination)
+        self.outage = Outage(f'The destination "{destination.name}"')
+        self.workers: list[Worker] = []
+        self.threads: list[threading.Thread] = []
+        self._condition = threading.Condition()
+        self._called = False
+        self._asleep = 0
+
+    @property
+    def is_idle(self) -> bool:
+        with self._condition:
+            return self._asleep == len(self.threads) and not self._called
+
+    @property
+    def has_room(self) -> bool:
+        busy = len(self.threads) - self._asleep
+        return busy < self.destination.policy.concurrency and not self.outage.is_paused
+
+    def wake(self) -> None:
+        """Have a worker look for rows: now, or when one is next free."""
+        with self._condition:
+            if self.runtime.stopping.is_set():
+                self._condition.notify_all()
+                return
+            self._called = True
+            if self._asleep:
+                self._condition.notify()
+            elif len(self.threads) < self.destination.policy.concurrency:
+                name = f"outbox {self.database.alias} {self.destination.name} {len(self.threads) + 1}"
+                self.threads.append(self.runtime.spawn(name, self._run_worker))
+
+    def _run_worker(self) -> None:
+        worker = Worker(self.database, self.destination, self.scope, self.outage)
+        self.workers.append(worker)
+        try:
+            while self._sleep():
+                while not self.runtime.stopping.is_set() and worker.step(self._call_for_help):
+                    pass
+                worker.rest()
+        finally:
+            worker.close()
+
+    def _call_for_help(self) -> None:
+        if self.has_room:
+            self.wake()
+
+    def _sleep(self) -> bool:
+        with self._condition:
+            self._asleep += 1
+            if self.runtime.once:
+                self.runtime.bell.put(None)
+            self._condition.wait_for(lambda: self._called or self.runtime.stopping.is_set())
+            self._asleep -= 1
+            self._called = False
+            return not self.runtime.stopping.is_set()

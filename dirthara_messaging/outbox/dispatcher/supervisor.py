@@ -1,0 +1,198 @@
+"""The main thread: start the others, watch them, and bring them to a clean stop."""
+
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from queue import Empty
+
+from django.db import Error
+
+from ...exceptions import DispatchError, InvalidOption, SendTimeout
+from ...registry import Catalog
+from ...schema import MAX_WORKER_LENGTH
+from ..batch import Batch
+from ..databases import outbox_aliases, require_outbox_alias
+from .database import Database
+from .listener import listen
+from .plan import served_destinations
+from .pool import Link
+from .runtime import Runtime
+from .station import Station
+from .upkeep import poll_and_renew, prune
+from .worker import Worker
+
+logger = logging.getLogger("dirthara_messaging")
+
+TICK_SECONDS = 0.25
+# With the release that follows it, this fits the ten seconds that Docker allows.
+GRACE_SECONDS = 7.0
+_RELEASE_SECONDS = 2.5
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        catalog: Catalog,
+        *,
+        destinations: Sequence[str] = (),
+        databases: Sequence[str] = (),
+        worker_id: str | None = None,
+        once: bool = False,
+        grace: float = GRACE_SECONDS,
+    ) -> None:
+        worker_id = worker_id or f"{socket.gethostname()[:80]}:{os.getpid()}"
+        if len(worker_id) > MAX_WORKER_LENGTH or not worker_id.isprintable():
+            raise InvalidOption(f"WORKER_ID takes up to {MAX_WORKER_LENGTH} printable characters.")
+        self.runtime = Runtime(catalog, worker_id, once)
+        self.destinations = served_destinations(catalog, destinations)
+        self.aliases = [require_outbox_alias(alias) for alias in dict.fromkeys(databases)] or list(outbox_aliases())
+        self.grace = grace
+        lease = min((each.policy.lease_seconds for each in self.destinations), default=30)
+        has_handlers = any(each.is_local for each in self.destinations)
+        self._databases = [Database(self.runtime, alias, lease, has_handlers=has_handlers) for alias in self.aliases]
+        self._stations = [Station(database, each) for database in self._databases for each in self.destinations]
+        self._chores: list[threading.Thread] = []
+        self._stop_requests = 0
+        self._claims_at_last_round = -1
+
+    def request_stop(self) -> None:
+        """Safe in a signal handler. A second request ends the wait for sends that are under way."""
+        self._stop_requests += 1
+        self.runtime.bell.put(None)
+
+    @property
+    def unreachable(self) -> list[str]:
+        return sorted({each.destination.name for each in self._stations if each.outage.since is not None})
+
+    def run(self, on_tick: Callable[[], object] = lambda: None) -> None:
+        """Serve until stopped. Raises what made it impossible to go on."""
+        runtime = self.runtime
+        starting = [runtime.spawn(f"outbox {each.alias} start", partial(self._start, each)) for each in self._databases]
+        try:
+            while not self._stop_requests and not runtime.fatal:
+                self._watch()
+                on_tick()
+                if runtime.once and not any(thread.is_alive() for thread in starting) and self._is_drained():
+                    break
+                self._doze(0.01 if runtime.once and self._claims_at_last_round < 0 else TICK_SECONDS)
+        finally:
+            self._stop()
+        if runtime.fatal:
+            raise runtime.fatal
+
+    def _start(self, database: Database) -> None:
+        runtime = self.runtime
+        while not runtime.stopping.is_set():
+            try:
+                with database.upkeep.borrow() as store:
+                    store.require_migrated()
+            except Error as error:
+                runtime.stopping.wait(database.failed(error))
+                continue
+            database.worked()
+            stations = {each.destination.name: each for each in self._stations if each.database is database}
+            chores = {"upkeep": partial(poll_and_renew, database, list(stations.values()))}
+            if not runtime.once:
+                chores["prune"] = partial(prune, database)
+                if database.dialect.has_notify:
+                    chores["listen"] = partial(listen, database, stations)
+            self._chores += [runtime.spawn(f"outbox {database.alias} {name}", run) for name, run in chores.items()]
+            return
+
+    def _doze(self, seconds: float) -> None:
+        with suppress(Empty):
+            self.runtime.bell.get(timeout=seconds)
+
+    def _is_drained(self) -> bool:
+        """True after a round in which every station looked and none found anything, as handlers may publish."""
+        if not all(station.is_idle for station in self._stations):
+            return False
+        claims = self.runtime.totals["claims"]
+        if claims == self._claims_at_last_round:
+            return True
+        self._claims_at_last_round = claims
+        for station in self._stations:
+            if station.outage.since is None:
+                station.wake()
+        self.runtime.bell.put(None)
+        return False
+
+    def _working(self) -> Iterator[tuple[Worker, Batch]]:
+        for station in self._stations:
+            for worker in list(station.workers):
+                if batch := worker.batch:
+                    yield worker, batch
+
+    def _watch(self) -> None:
+        for database in self._databases:
+            for pool in database.pools:
+                for link in pool.links:
+                    if not link.for_handlers:
+                        link.cut_if_silent()
+        for _, batch in self._working():
+            limit = batch.destination.policy.send_timeout
+            if (flight := batch.in_flight) and time.monotonic() - flight[0] > limit and not batch.overran:
+                batch.deadline, batch.overran = 0, True
+                envelope = batch.claim.envelopes[flight[1][0]]
+                error = SendTimeout(f"The send was still running after SEND_TIMEOUT ({limit:g} s).")
+                batch.errors.update(dict.fromkeys(flight[1], error))
+                self.runtime.fail(
+                    DispatchError(
+                        f'{envelope.name} {envelope.id} to "{envelope.destination}" outlived SEND_TIMEOUT.'
+                        " A thread cannot be stopped, so this process ends for its supervisor to restart."
+                        " Give the handler's or transport's own calls a timeout."
+                    )
+                )
+
+    def _stop(self) -> None:
+        runtime = self.runtime
+        runtime.stopping.set()
+        for station in self._stations:
+            station.wake()
+        deadline = time.monotonic() + self.grace
+        while time.monotonic() < deadline and self._stop_requests < 2:
+            batches = [batch for _, batch in self._working()]
+            for batch in batches:
+                batch.deadline = 0
+            if all(batch.overran for batch in batches):
+                break
+            self._watch()
+            self._doze(0.01)
+        # On threads, because a database that does not answer must not keep the process alive.
+        releases = [runtime.spawn("outbox release", partial(_take_over, *each)) for each in self._working()]
+        _join(releases, _RELEASE_SECONDS)
+        runtime.finished.set()
+        _join(
+            [*self._chores, *(thread for station in self._stations for thread in station.threads)],
+            0.5 if releases else 1.5,
+        )
+        for database in self._databases:
+            for pool in database.pools:
+                pool.close_free()
+
+
+def _take_over(worker: Worker, batch: Batch) -> None:
+    """Settle for a worker that is stuck in user code. The token fences whatever it does later."""
+    database, batch.taken_over, batch.deadline = worker.database, True, 0
+    if worker.handler_store:
+        database.dialect.abort(worker.handler_store.connection)
+    link = Link(database.alias, database.patience)
+    try:
+        with link.use() as store:
+            batch.settle(store)
+        worker.report(batch)
+    except Error:
+        logger.warning('Could not release the rows of "%s"; they return when their lease ends.', batch.destination.name)
+    finally:
+        link.close()
+
+
+def _join(threads: Sequence[threading.Thread], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))

@@ -1,0 +1,95 @@
+"""The transport `local`: run each row's handlers in a transaction that also acknowledges the row."""
+
+import inspect
+import random
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+
+from django.db import Error
+from django.db.transaction import TransactionManagementError, atomic
+
+from .. import tracing
+from ..conf import Destination
+from ..correlation import Cause, current_cause
+from ..envelope import Envelope
+from ..exceptions import InvalidHandler
+from ..registry import Catalog
+from .batch import Batch, Interrupted, StopBatch
+from .store import Store
+from .store.claim import Claim
+from .store.due import Scope
+from .store.settle import acknowledge, lock_row
+
+# A transaction that loses a deadlock or a serialization conflict is run again this often, at no cost.
+CONFLICT_RERUNS = 8
+
+
+def scope_of(catalog: Catalog, destination: Destination) -> Scope:
+    """A remote destination takes any row; a local one leaves what it cannot read to newer code."""
+    if not destination.is_local:
+        return Scope(destination.name)
+    kinds = [catalog.types[cls] for cls in catalog.handlers_at(destination.name)]
+    return Scope.of_names(destination.name, {name: kind.version for kind in kinds for name in kind.names})
+
+
+class LocalDelivery:
+    def __init__(self, catalog: Catalog, *, before_commit: Callable[[], object] | None = None) -> None:
+        self.catalog = catalog
+        self.before_commit = before_commit
+        self._lock_early: bool | None = None
+
+    def send(self, batch: Batch, store: Store) -> None:
+        """`store` is on the connection that this thread's ORM calls use."""
+        batch.send_each(partial(self._deliver, store, batch.claim, tracing.enabled()))
+
+    def _deliver(self, store: Store, claim: Claim, traced: bool, index: int, envelope: Envelope) -> None:
+        current_cause.set(Cause.of(envelope))
+        with tracing.delivery_span([envelope], local=True) if traced else nullcontext():
+            for reruns in range(CONFLICT_RERUNS + 1):
+                try:
+                    self._transact(store, claim, claim.ids[index], envelope)
+                    return
+                except Error as error:
+                    if reruns == CONFLICT_RERUNS or not store.dialect.is_conflict(error):
+                        raise
+                time.sleep(random.uniform(0, 0.005 * 2**reruns))
+
+    def _transact(self, store: Store, claim: Claim, row_id: int, envelope: Envelope) -> None:
+        connection = store.connection
+        session = None
+        try:
+            with atomic(using=connection.alias):
+                if self._lock_early is None:
+                    self._lock_early = store.dialect.needs_early_lock(connection)
+                if self._lock_early and not lock_row(store, claim, row_id):
+                    raise StopBatch
+                session = connection.connection
+                self._run_handlers(envelope)
+                if connection.needs_rollback:
+                    raise TransactionManagementError(
+                        "The handler returned from a broken transaction, so its writes were rolled back."
+                        " To catch a database error, put the statement in a transaction.atomic() of its own."
+                    )
+                if not acknowledge(store, claim, row_id):
+                    raise StopBatch
+                if self.before_commit:
+                    self.before_commit()
+        except (StopBatch, TransactionManagementError):
+            raise
+        except Exception as error:
+            if session is None:
+                raise StopBatch from error
+            # Django replaces a connection on which it could not roll back.
+            if connection.connection is not session:
+                raise Interrupted from error
+            raise
+
+    def _run_handlers(self, envelope: Envelope) -> None:
+        kind = self.catalog.by_name[envelope.name]
+        message = kind.decode(envelope.version, envelope.payload)
+        for handler in self.catalog.handlers_at(envelope.destination)[kind.cls]:
+            result = handler.call(message, envelope) if handler.takes_envelope else handler.call(message)
+            if result is not None and (inspect.isgenerator(result) or inspect.isasyncgen(result)):
+                raise InvalidHandler(f"{handler.place} returned a generator, which ran nothing. Remove the yield.")

@@ -1,0 +1,72 @@
+"""Hand a batch to a transport, so that no row passes an earlier one of its key."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import nullcontext
+from contextvars import Context
+
+from .. import tracing
+from ..envelope import Envelope
+from ..registry.handlers import finish
+from ..transports import Transport
+from .batch import Batch
+
+
+def pipelines(transport: Transport) -> bool:
+    return type(transport).send_batch is not Transport.send_batch
+
+
+def send_remotely(batch: Batch, transport: Transport) -> None:
+    traced = tracing.enabled()
+
+    def send(index: int, envelope: Envelope) -> None:
+        if traced:
+            with tracing.delivery_span([envelope], local=False):
+                finish(transport.send(envelope))
+        elif (result := transport.send(envelope)) is not None:
+            finish(result)
+
+    if not pipelines(transport):
+        batch.send_each(send)
+        return
+    envelopes = batch.claim.envelopes
+    for wave in [range(len(envelopes))] if transport.stops_at_first_failure else _waves(envelopes):
+        rows = [index for index in wave if envelopes[index].key not in batch.blocked_keys]
+        if rows and batch.begin(rows):
+            Context().run(_send_wave, batch, transport, rows, traced)
+    batch.in_flight = None
+
+
+def _waves(envelopes: Sequence[Envelope]) -> list[list[int]]:
+    """The nth wave has each key's nth row, and the first has every row without a key."""
+    waves: list[list[int]] = [[]]
+    seen: Counter[str] = Counter()
+    for index, envelope in enumerate(envelopes):
+        number = 0
+        if envelope.key:
+            number = seen[envelope.key]
+            seen[envelope.key] += 1
+        if number == len(waves):
+            waves.append([])
+        waves[number].append(index)
+    return waves
+
+
+def _send_wave(batch: Batch, transport: Transport, rows: list[int], traced: bool) -> None:
+    envelopes = [batch.claim.envelopes[index] for index in rows]
+    outcomes: Sequence[BaseException | None]
+    try:
+        with tracing.delivery_span(envelopes, local=False) if traced else nullcontext():
+            outcomes = list(finish(transport.send_batch(envelopes)) or ())
+        if not 0 < len(outcomes) <= len(rows) or not all(o is None or isinstance(o, Exception) for o in outcomes):
+            raise TypeError("send_batch() must return None or an exception for each envelope that it sent.")
+    except BaseException as error:
+        outcomes = [error] * len(rows)
+    for index, envelope, outcome in zip(rows, envelopes, outcomes, strict=False):
+        if envelope.key in batch.blocked_keys:
+            continue
+        if outcome is None:
+            batch.delivered.append(index)
+        else:
+            batch.record(index, outcome)
+    batch.blocked_keys.update(envelope.key for envelope in envelopes[len(outcomes) :] if envelope.key)

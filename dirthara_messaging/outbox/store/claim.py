@@ -1,0 +1,171 @@
+"""Take a batch of due rows under a lease. The lease's token fences every later write."""
+
+import secrets
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from ...envelope import Envelope, read_headers
+from ...schema import Phase
+from . import lanes
+from .choice import Candidate, Choice, choose, lane_depths
+from .due import Scope
+from .store import Store
+
+RESCAN_SECONDS = 1.0
+# How many rows of blocked lanes one claim may hold.
+HOLD_WINDOW = 2_000
+
+
+@dataclass
+class Claim:
+    destination: str
+    token: int
+    ids: list[int]
+    envelopes: list[Envelope]
+    # Row id -> its lane, or None.
+    lanes: dict[int, int | None]
+    abandoned: int
+    # On the monotonic clock: no later than the moment at which the lease began.
+    leased_at: float
+
+
+class _Wish(NamedTuple):
+    limit: int
+    # How many due rows to look at, and a further SQL condition on them.
+    window: int
+    only: str
+    avoid: Collection[int]
+    admit: Callable[[], bool]
+
+
+class Claimer:
+    """Claims for one worker.
+
+    Each claim resumes where the last ended, because an old snapshot keeps dead index entries alive on
+    PostgreSQL. Rows that appear behind that position are found by a rescan from the start, made each second
+    and before the claimer reports that nothing is due.
+    """
+
+    def __init__(self, scope: Scope, source: str, worker: str, lease_seconds: float) -> None:
+        self.scope = scope
+        self.source = source
+        self.worker = worker
+        self.lease_seconds = lease_seconds
+        self._position: tuple[datetime, int] | None = None
+        self._rescanned_at = self._looked_past_at = float("-inf")
+        self._expect_keys = False
+        # Whether the last claim, though empty, held rows and so may have uncovered others.
+        self.made_way = False
+
+    def rewind(self) -> None:
+        self._position = None
+
+    def claim(
+        self,
+        store: Store,
+        limit: int,
+        *,
+        admit: Callable[[], bool] = lambda: True,
+        avoid: Collection[int] = (),
+    ) -> Claim | None:
+        """Up to `limit` rows, none of those to `avoid`. An abandoned row is taken only if `admit` agrees."""
+        now = time.monotonic()
+        if now - self._rescanned_at > RESCAN_SECONDS:
+            self.rewind()
+        only = f" AND NOT {store.dialect.among(avoid)}" if avoid else ""
+        wish = _Wish(limit, max(limit, HOLD_WINDOW) if self.made_way else limit, only, avoid, admit)
+        resumed = self._position is not None
+        claim, choice = self._try(store, wish)
+        if not claim and not choice.held and resumed:
+            self.rewind()
+            claim, choice = self._try(store, wish)
+        self.made_way = not claim and bool(choice.held)
+        if self.made_way and now - self._looked_past_at > RESCAN_SECONDS:
+            # Holding a long queue takes a while, and the rows of other keys behind it need not wait.
+            only += f" AND (NOT in_order OR lane NOT IN ({','.join(map(str, choice.blocked_lanes))}))"
+            claim, _ = self._try(store, wish._replace(window=limit, only=only))
+            self._looked_past_at = float("-inf") if claim else time.monotonic()
+        return claim
+
+    def _try(self, store: Store, wish: _Wish) -> tuple[Claim | None, Choice]:
+        started = time.monotonic()
+        if self._position is None:
+            self._rescanned_at = started
+        with store.transaction():
+            # The lock must come before the row locks, or two claims could wait for each other.
+            locked = self._expect_keys
+            if locked:
+                store.lock_destination(self.scope.destination)
+            candidates = self._candidates(store, wish.window, wish.only)
+            depths = lane_depths(candidates, wish.limit)
+            if candidates:
+                self._expect_keys = bool(depths)
+            if locked or not depths:
+                fronts = lanes.read_fronts(store, self.scope, depths) if depths else {}
+                choice = choose(candidates, fronts, wish.limit, wish.avoid)
+                if not choice.abandoned or wish.admit():
+                    if choice.held:
+                        lanes.hold(store, choice.held)
+                    self._advance(store, candidates, choice)
+                    return (self._lease(store, choice, started) if choice.taken else None), choice
+                wish = wish._replace(only=f"{wish.only} AND claims = 0")
+        return self._try(store, wish)
+
+    def _candidates(self, store: Store, window: int, only: str) -> list[Candidate]:
+        source, params = self.scope.due_rows(store)
+        if self._position:
+            condition, position = store.dialect.after(*self._position)
+            only, params = f"{only} AND {condition}", params + position
+        return store.rows(
+            f"SELECT id, CASE WHEN in_order THEN lane END, size, claims {source}{only}"
+            f" ORDER BY due_at, id LIMIT {window}{store.dialect.skip_locked}",
+            params,
+        )
+
+    def _advance(self, store: Store, candidates: list[Candidate], choice: Choice) -> None:
+        if choice.abandoned or not choice.passed:
+            self.rewind()
+            return
+        last = candidates[choice.passed - 1][0]
+        (due_at,) = store.column(
+            f"SELECT {store.dialect.time_text('due_at')} FROM {store.dialect.table()} WHERE id = {last}"
+        )
+        self._position = (datetime.fromisoformat(due_at), last)
+
+    def _lease(self, store: Store, choice: Choice, started: float) -> Claim:
+        dialect, destination, source = store.dialect, self.scope.destination, self.source
+        token = secrets.randbits(63)
+        chosen = f"WHERE {dialect.among(choice.taken)}"
+        update = (
+            f"UPDATE {dialect.table()} SET phase = {Phase.READY:d}, lease_token = {token}, claims = claims + 1,"
+            f" lease_until = {dialect.later(dialect.now)}, worker = %s {chosen}"
+        )
+        columns = (
+            f"id, {dialect.message_id}, name, version, {dialect.key}, payload, headers,"
+            f" {dialect.time_text('created_at')}, attempts"
+        )
+        if dialect.has_returning:
+            rows = store.rows(f"{update} RETURNING {columns}", [self.lease_seconds, self.worker])
+        else:
+            store.run(update, [self.lease_seconds, self.worker])
+            rows = store.rows(f"SELECT {columns} FROM {dialect.table()} {chosen}")
+        rows.sort()
+        envelopes = [
+            Envelope(
+                message_id,
+                source,
+                name,
+                version,
+                key,
+                payload.encode(),
+                read_headers(headers) if headers else {},
+                datetime.fromisoformat(created_at),
+                attempts + 1,
+                destination,
+            )
+            for _, message_id, name, version, key, payload, headers, created_at, attempts in rows
+        ]
+        return Claim(destination, token, [row[0] for row in rows], envelopes, choice.taken, choice.abandoned, started)

@@ -1,0 +1,105 @@
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+
+from ....schema import LANE_INDEX, MESSAGE_TABLE
+
+# Django's DatabaseWrapper, whose useful attributes differ by backend.
+Connection = Any
+
+# How long a dispatcher waits for a lock before it lets go of its connection and tries again.
+LOCK_WAIT_SECONDS = 2
+
+
+class Dialect(ABC):
+    now: str
+    key = '"key"'
+    message_id = "message_id"
+    for_update = " FOR UPDATE"
+    skip_locked = " FOR UPDATE SKIP LOCKED"
+    ignore_conflict = " ON CONFLICT DO NOTHING"
+    delete = f"DELETE FROM {MESSAGE_TABLE}"
+    has_returning = False
+    has_one_writer = False
+    has_notify = False
+
+    @abstractmethod
+    def later(self, start: str) -> str:
+        """SQL for the time `start` plus a parameter in seconds."""
+
+    @abstractmethod
+    def time_text(self, column: str) -> str:
+        """SQL for the time as ISO text in UTC, which Python parses faster than any driver does."""
+
+    @abstractmethod
+    def begin(self, patience: float) -> Sequence[str]:
+        """Open a transaction that reads what is committed. The server ends it if idle for `patience`."""
+
+    @abstractmethod
+    def is_conflict(self, error: BaseException) -> bool:
+        """Whether the transaction lost to another and may simply be run again."""
+
+    @abstractmethod
+    def is_missing_table(self, error: BaseException) -> bool: ...
+
+    @abstractmethod
+    def needs_early_lock(self, connection: Connection) -> bool:
+        """Whether a handler's transaction must lock its row first, as it could not once the row changed."""
+
+    @abstractmethod
+    def abort(self, connection: Connection) -> None:
+        """From another thread, end the connection and its transaction."""
+
+    def time_value(self, moment: datetime) -> object:
+        return moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
+
+    def table(self, index: str | None = None) -> str:
+        """The message table, read through this index or else by id."""
+        return MESSAGE_TABLE
+
+    def among(self, ids: Iterable[int]) -> str:
+        return f"id IN ({','.join(map(str, ids))})"
+
+    def after(self, due_at: datetime, row_id: int) -> tuple[str, list[object]]:
+        return "(due_at, id) > (%s, %s)", [self.time_value(due_at), row_id]
+
+    def lane_fronts(
+        self, columns: str, params: Sequence[object], destination: str, depths: Mapping[int, int]
+    ) -> Iterable[tuple[str, list[object]]]:
+        """Statements that together read the first `depth` rows of each lane."""
+        lanes = iter(depths.items())
+        while chunk := list(islice(lanes, 100)):
+            selects = (
+                f"SELECT * FROM (SELECT {columns} FROM {self.table(LANE_INDEX)} WHERE lane = {lane}"
+                f" AND destination = %s AND in_order = TRUE ORDER BY id LIMIT {depth}) front"
+                for lane, depth in chunk
+            )
+            yield " UNION ALL ".join(selects), [*params, destination] * len(chunk)
+
+    def insert(self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]]) -> int:
+        values = ",".join([row] * len(rows))
+        cursor.execute(f"INSERT INTO {into} VALUES {values}{tail}", [value for each in rows for value in each])
+        return int(cursor.rowcount)
+
+    def one_waiter(self, connection: Connection, name: str) -> AbstractContextManager[object]:
+        """Wrap the insert of a unique value for which several transactions may be waiting."""
+        return nullcontext()
+
+    def table_is_known_absent(self, connection: Connection) -> bool:
+        """Asked before the first insert, where a failed statement would spoil the caller's transaction."""
+        return False
+
+    def client_options(self, timeout: float, *, for_handlers: bool) -> dict[str, object]:
+        """Driver options for a dispatcher's own connections."""
+        return {}
+
+    def session_limits(self, patience: float) -> str | None:
+        """SQL for a dispatcher's own new connection, where begin() cannot set the limits."""
+        return None
+
+    def unindexed(self, condition: str) -> str:
+        """The same condition in a form for which no index is chosen, beside a list of ids."""
+        return f"({condition}) IS TRUE"

@@ -1,0 +1,81 @@
+"""MySQL and MariaDB."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from datetime import datetime
+
+from django.db import Error
+
+from ....schema import MESSAGE_TABLE
+from .base import LOCK_WAIT_SECONDS, Connection, Dialect
+
+
+def _code(error: BaseException) -> object:
+    return error.args[0] if isinstance(error, Error) and error.args else None
+
+
+class MySQL(Dialect):
+    now = "UTC_TIMESTAMP(6)"
+    key = "`key`"
+    # Only this form takes an index hint. Without one, a DELETE of many ids may scan, and wait on, the table.
+    delete = f"DELETE {MESSAGE_TABLE} FROM {MESSAGE_TABLE} FORCE INDEX (PRIMARY)"
+    # INSERT IGNORE would also truncate values.
+    ignore_conflict = " ON DUPLICATE KEY UPDATE {column} = {column}"
+
+    def later(self, start: str) -> str:
+        return f"{start} + INTERVAL ROUND(%s * 1000000) MICROSECOND"
+
+    def time_text(self, column: str) -> str:
+        return f"CONCAT({column}, 'Z')"
+
+    def begin(self, patience: float) -> Sequence[str]:
+        # READ COMMITTED takes no gap locks, so publishers never wait for us.
+        return ["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "START TRANSACTION"]
+
+    def session_limits(self, patience: float) -> str:
+        return f"SET SESSION wait_timeout = {math.ceil(patience)}, innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}"
+
+    def table(self, index: str | None = None) -> str:
+        return f"{MESSAGE_TABLE} FORCE INDEX ({index or 'PRIMARY'})"
+
+    def after(self, due_at: datetime, row_id: int) -> tuple[str, list[object]]:
+        # A row comparison is no index range here.
+        value = self.time_value(due_at)
+        return "(due_at > %s OR due_at = %s AND id > %s)", [value, value, row_id]
+
+    @contextmanager
+    def one_waiter(self, connection: Connection, name: str) -> Iterator[None]:
+        # When its writer rolls back, InnoDB deadlocks all but one of those who wait on a unique value.
+        # So the others wait here. After the timeout they go on: the unique index is what guards the value.
+        digest = hashlib.sha256(f"{connection.settings_dict['NAME']}/{name}".encode()).hexdigest()
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT GET_LOCK(%s, @@innodb_lock_wait_timeout)", [digest])
+        try:
+            yield
+        finally:
+            # The driver's own cursor still works when the transaction is marked for rollback.
+            with suppress(Exception), closing(connection.connection.cursor()) as cursor:
+                cursor.execute("DO RELEASE_LOCK(%s)", [digest])
+
+    def is_conflict(self, error: BaseException) -> bool:
+        return _code(error) in (1020, 1205, 1213)
+
+    def is_missing_table(self, error: BaseException) -> bool:
+        return _code(error) == 1146
+
+    def needs_early_lock(self, connection: Connection) -> bool:
+        if connection.isolation_level == "read committed":
+            return False
+        with connection.cursor() as cursor:
+            cursor.execute("SHOW VARIABLES LIKE 'innodb_snapshot_isolation'")
+            return any(value == "ON" for _, value in cursor.fetchall())
+
+    def client_options(self, timeout: float, *, for_handlers: bool) -> dict[str, object]:
+        names = ["connect_timeout"] if for_handlers else ["connect_timeout", "read_timeout", "write_timeout"]
+        return dict.fromkeys(names, math.ceil(timeout))
+
+    def abort(self, connection: Connection) -> None:
+        with suppress(Exception), closing(connection.copy()) as other, other.cursor() as cursor:
+            cursor.execute(f"KILL {connection.connection.thread_id():d}")

@@ -1,0 +1,95 @@
+import math
+import os
+import socket
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from ....schema import MESSAGE_TABLE
+from .base import LOCK_WAIT_SECONDS, Connection, Dialect
+
+_COPY_FROM_ROWS = 16
+
+
+def _sqlstate(error: BaseException) -> object:
+    return getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
+
+
+def _array(numbers: Iterable[int]) -> str:
+    return f"'{{{','.join(map(str, numbers))}}}'::bigint[]"
+
+
+class PostgreSQL(Dialect):
+    now = "statement_timestamp()"
+    message_id = "message_id::text"
+    has_returning = True
+    has_notify = True
+
+    def later(self, start: str) -> str:
+        return f"{start} + make_interval(secs => %s)"
+
+    def time_text(self, column: str) -> str:
+        return f"({column} AT TIME ZONE 'UTC')::text || 'Z'"
+
+    def time_value(self, moment: datetime) -> object:
+        return moment
+
+    def begin(self, patience: float) -> Sequence[str]:
+        # A queue's statistics are always stale, so the planner is left nothing but the indexes.
+        # SET LOCAL leaves no session state behind for a pooler to hand on.
+        return [
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off;"
+            " SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; SET LOCAL jit = off;"
+            f" SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s';"
+            f" SET LOCAL idle_in_transaction_session_timeout = '{math.ceil(patience)}s'"
+        ]
+
+    def among(self, ids: Iterable[int]) -> str:
+        return f"id = ANY({_array(ids)})"
+
+    def lane_fronts(
+        self, columns: str, params: Sequence[object], destination: str, depths: Mapping[int, int]
+    ) -> Iterable[tuple[str, list[object]]]:
+        # With `in_order = TRUE ORDER BY id` the planner may walk the primary key instead.
+        yield (
+            f"SELECT front.* FROM unnest({_array(depths)}, {_array(depths.values())}) wanted(number, depth),"
+            f" LATERAL (SELECT {columns} FROM {MESSAGE_TABLE} WHERE lane = number AND destination = %s"
+            " AND in_order >= TRUE ORDER BY in_order, id LIMIT depth) front",
+            [*params, destination],
+        )
+
+    def insert(self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]]) -> int:
+        plain = not tail and not row.strip("(%s, )")
+        if len(rows) < _COPY_FROM_ROWS or not plain or not hasattr(cursor.cursor, "copy"):
+            return super().insert(cursor, into, row, tail, rows)
+        cursor.db.validate_no_broken_transaction()
+        with cursor.db.wrap_database_errors, cursor.copy(f"COPY {into} FROM STDIN") as copy:
+            for each in rows:
+                copy.write_row(each)
+        return len(rows)
+
+    def is_conflict(self, error: BaseException) -> bool:
+        return _sqlstate(error) in ("40001", "40P01", "55P03")
+
+    def is_missing_table(self, error: BaseException) -> bool:
+        return _sqlstate(error) == "42P01"
+
+    def table_is_known_absent(self, connection: Connection) -> bool:
+        # The driver's own cursor keeps this one-off query out of a test's assertNumQueries.
+        with connection.wrap_database_errors, connection.connection.cursor() as cursor:
+            cursor.execute(f"SELECT to_regclass('{MESSAGE_TABLE}') IS NULL")
+            return bool(cursor.fetchone()[0])
+
+    def needs_early_lock(self, connection: Connection) -> bool:
+        with connection.cursor() as cursor:
+            cursor.execute("SHOW transaction_isolation")
+            return cursor.fetchone()[0] in ("repeatable read", "serializable")
+
+    def client_options(self, timeout: float, *, for_handlers: bool) -> dict[str, object]:
+        return {"connect_timeout": math.ceil(timeout)}
+
+    def abort(self, connection: Connection) -> None:
+        # libpq has no read timeout. Shutting the socket fails the blocked call and leaves the fd to libpq.
+        with suppress(Exception), socket.socket(fileno=os.dup(connection.connection.fileno())) as duplicate:
+            duplicate.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,54 @@
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from django.db import OperationalError
+
+from ....schema import MESSAGE_TABLE
+from .base import Connection, Dialect
+
+# Times compare as text, so the clock's three decimals are padded to the six that Django writes.
+_FORMAT = "'%%Y-%%m-%%d %%H:%%M:%%f000'"
+
+
+class SQLite(Dialect):
+    now = f"strftime({_FORMAT}, 'now')"
+    for_update = skip_locked = ""
+    has_one_writer = True
+
+    def later(self, start: str) -> str:
+        return f"strftime({_FORMAT}, {start}, printf('%%.3f seconds', %s))"
+
+    def time_text(self, column: str) -> str:
+        return f"{column} || 'Z'"
+
+    def begin(self, patience: float) -> Sequence[str]:
+        # A transaction that reads first fails at once when another writer gets in before it writes.
+        return ["BEGIN IMMEDIATE"]
+
+    def table(self, index: str | None = None) -> str:
+        return f"{MESSAGE_TABLE} INDEXED BY {index}" if index else f"{MESSAGE_TABLE} NOT INDEXED"
+
+    def insert(self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]]) -> int:
+        cursor.executemany(f"INSERT INTO {into} VALUES {row}{tail}", rows)
+        return int(cursor.rowcount)
+
+    def is_conflict(self, error: BaseException) -> bool:
+        return isinstance(error, OperationalError) and "is locked" in str(error)
+
+    def is_missing_table(self, error: BaseException) -> bool:
+        return isinstance(error, OperationalError) and "no such table" in str(error)
+
+    def needs_early_lock(self, connection: Connection) -> bool:
+        return True
+
+    def abort(self, connection: Connection) -> None:
+        import sqlite3  # Not every Python is built with it.
+
+        with suppress(Exception):
+            connection.connection.interrupt()
+            # Once this rolls back, the thread's next write would be committed at once. So refuse them all.
+            connection.connection.set_authorizer(
+                lambda action, *_: sqlite3.SQLITE_OK if action == sqlite3.SQLITE_TRANSACTION else sqlite3.SQLITE_DENY
+            )
+            connection.connection.rollback()

@@ -1,0 +1,51 @@
+"""Which rows a dispatcher may take."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ...schema import DUE_INDEX, Phase
+from .store import Store
+
+
+class Scope(NamedTuple):
+    """One destination's rows, and of a local one only the names and versions that this process knows."""
+
+    destination: str
+    condition: str = ""
+    params: tuple[str, ...] = ()
+
+    @classmethod
+    def of_names(cls, destination: str, newest_versions: Mapping[str, int]) -> "Scope":
+        names = defaultdict(list)
+        for name, version in newest_versions.items():
+            names[version].append(name)
+        terms = [
+            f"version <= {version} AND name IN ({', '.join(['%s'] * len(each))})" for version, each in names.items()
+        ]
+        params = tuple(name for each in names.values() for name in each)
+        return cls(destination, f" AND ({' OR '.join(terms) or 'FALSE'})", params)
+
+    def takeable(self, store: Store) -> str:
+        """SQL that takes `params`: the row is due, has no live lease, and is known."""
+        now = store.dialect.now
+        return f"due_at <= {now} AND (lease_until IS NULL OR lease_until <= {now}){self.condition}"
+
+    def due_rows(self, store: Store) -> tuple[str, list[object]]:
+        return (
+            f"FROM {store.dialect.table(DUE_INDEX)} WHERE phase = {Phase.READY:d} AND destination = %s"
+            f" AND {self.takeable(store)}",
+            [self.destination, *self.params],
+        )
+
+
+def having_rows(store: Store, sources: Sequence[tuple[str, Sequence[object]]]) -> list[bool]:
+    """For each `FROM … WHERE …` on the due index, whether it has a row. One statement, and no lock."""
+    found: list[bool] = []
+    for start in range(0, len(sources), 500):
+        chunk = sources[start : start + 500]
+        # ORDER BY keeps PostgreSQL on the index, where EXISTS would bet on a scan of the table.
+        probes = ", ".join(f"(SELECT id {source} ORDER BY due_at LIMIT 1)" for source, _ in chunk)
+        (row,) = store.rows(f"SELECT {probes}", [param for _, params in chunk for param in params])
+        found += [row_id is not None for row_id in row]
+    return found

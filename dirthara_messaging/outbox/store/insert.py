@@ -1,0 +1,109 @@
+"""Write new rows on the caller's connection, in the caller's transaction."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from django.db import Error
+
+from ...schema import MESSAGE_TABLE, Phase, lane_of
+from .store import Store
+
+
+class NewRow(NamedTuple):
+    message_id: str
+    destination: str
+    name: str
+    version: int
+    size: int
+    payload: str
+    key: str | None = None
+    headers: str | None = None
+    correlation_id: str | None = None
+
+
+def insert(
+    store: Store,
+    rows: Sequence[NewRow],
+    *,
+    due: float | datetime | None = None,
+    deduplicated: bool = False,
+    skip_repeats: bool = False,
+    phase: Phase = Phase.READY,
+    note: str = "",
+) -> int:
+    """Return how many rows were new. The caller keeps `rows` to about a thousand, and a megabyte or one row.
+
+    `due` is a delay in seconds or a time; such rows take no part in ordering.
+    `deduplicated` keeps the rows for DEDUP_SECONDS. It implies `skip_repeats`, which leaves out a row
+    whose message id is there for that destination. `phase` and `note` store rows that are already finished.
+    """
+    dialect = store.dialect
+    # Columns that no row needs are left to their defaults, which is a good part of a publish's cost.
+    columns = "message_id, destination, name, version, size, payload"
+    values: list[tuple[object, ...]]
+    if any(row.key or row.headers for row in rows):
+        columns += f", {dialect.key}, headers, correlation_id, lane, in_order"
+        ordered = due is None and phase is Phase.READY
+        values = [(*row, lane_of(row.key), ordered) if row.key else (*row, None, False) for row in rows]
+    else:
+        values = [row[:6] for row in rows]
+    template = ", ".join(["%s"] * len(values[0]))
+
+    shared: list[tuple[str, str, object]] = []
+    if isinstance(due, datetime):
+        greatest = "MAX" if dialect.has_one_writer else "GREATEST"
+        shared.append(("due_at", f"{greatest}({dialect.now}, %s)", dialect.time_value(due)))
+    elif due is not None:
+        shared.append(("due_at", dialect.later(dialect.now), due))
+    if deduplicated:
+        shared.append(("deduplicated", "%s", True))
+    if phase is not Phase.READY:
+        shared += [("phase", "%s", phase.value), ("last_error", "%s", note)]
+    if phase is Phase.DELIVERED:
+        shared.append(("delivered_at", dialect.later(dialect.now), 0))
+    for column, sql, value in shared:
+        columns += f", {column}"
+        template += f", {sql}"
+        values = [(*row, value) for row in values]
+
+    tail = dialect.ignore_conflict.format(column="id") if deduplicated or skip_repeats else ""
+    with _Guard(store), store.connection.cursor() as cursor:
+        return dialect.insert(cursor, f"{MESSAGE_TABLE} ({columns})", f"({template})", tail, values)
+
+
+def insert_once(store: Store, row: NewRow, due: float | datetime | None) -> int:
+    """Insert a row with a dedup_key, without putting the caller's transaction at risk."""
+    # A repeat that is seen first takes no lock on the stored row, which would keep its dispatcher waiting.
+    # On SQLite a read would spoil the write after it, and there are no row locks.
+    if not store.dialect.has_one_writer:
+        with _Guard(store):
+            query = f"SELECT 1 FROM {MESSAGE_TABLE} WHERE message_id = %s AND destination = %s"
+            if store.rows(query, [row.message_id, row.destination]):
+                return 0
+    with store.dialect.one_waiter(store.connection, row.message_id):
+        return insert(store, [row], due=due, deduplicated=True)
+
+
+class _Guard:
+    """Around a statement in the caller's transaction: a missing table leaves it usable, other errors do not."""
+
+    migrated: set[tuple[str, str]] = set()
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.database = (store.connection.alias, store.connection.settings_dict["NAME"])
+
+    def __enter__(self) -> None:
+        if self.database not in self.migrated:
+            if self.store.dialect.table_is_known_absent(self.store.connection):
+                raise self.store.not_migrated()
+            self.migrated.add(self.database)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Error):
+            if self.store.dialect.is_missing_table(error):
+                self.migrated.discard(self.database)
+                raise self.store.not_migrated() from None
+            # As the ORM does: the server may have rolled back, so the caller must not go on and commit.
+            self.store.connection.needs_rollback = self.store.connection.in_atomic_block

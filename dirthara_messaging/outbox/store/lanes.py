@@ -1,0 +1,50 @@
+"""Order per key. A lane is the unfinished rows of one key and destination, by id; its first row is the head.
+
+Rows behind a head that cannot move are held, out of the claim's sight. A head is never held: whoever
+removes one wakes the next. Everything here runs under the destination's lock, so no wake-up is lost.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from ...schema import DUE_INDEX, Phase
+from .due import Scope, having_rows
+from .store import Store
+
+
+class LaneRow(NamedTuple):
+    id: int
+    lane: int
+    size: int
+    claims: int
+    takeable: bool
+
+
+def read_fronts(store: Store, scope: Scope, depths: Mapping[int, int]) -> dict[int, list[LaneRow]]:
+    """The first `depth` rows of each lane."""
+    columns = f"id, lane, size, claims, phase <> {Phase.FAILED:d} AND {scope.takeable(store)} AS takeable"
+    fronts = defaultdict(list)
+    for sql, params in store.dialect.lane_fronts(columns, scope.params, scope.destination, depths):
+        for row in sorted(store.rows(sql, params)):
+            fronts[row[1]].append(LaneRow._make(row))
+    return fronts
+
+
+def hold(store: Store, ids: Collection[int]) -> None:
+    store.run(
+        f"UPDATE {store.dialect.table()} SET phase = {Phase.HELD:d}, lease_token = NULL, lease_until = NULL"
+        f" WHERE {store.dialect.among(ids)}"
+    )
+
+
+def wake_heads(store: Store, destination: str, lanes: Collection[int]) -> int:
+    """Make each lane's head ready if it is held. Return how many were."""
+    held = f"FROM {store.dialect.table(DUE_INDEX)} WHERE phase = {Phase.HELD:d} AND destination = %s"
+    if not lanes or not having_rows(store, [(held, [destination])])[0]:
+        return 0
+    statements = store.dialect.lane_fronts("id, phase", (), destination, dict.fromkeys(lanes, 1))
+    heads = [row[0] for sql, params in statements for row in store.rows(sql, params) if row[1] == Phase.HELD]
+    if heads:
+        store.run(f"UPDATE {store.dialect.table()} SET phase = {Phase.READY:d} WHERE {store.dialect.among(heads)}")
+    return len(heads)

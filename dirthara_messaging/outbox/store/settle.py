@@ -1,0 +1,131 @@
+"""What the holder of a claim may write. Each statement is fenced by the claim's token."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...schema import MESSAGE_TABLE, Phase
+from . import lanes
+from .claim import Claim
+from .store import Store
+
+NO_LEASE = "lease_token = NULL, lease_until = NULL"
+# A count that only ever says "many" must not overflow its column.
+_ONE_MORE_ATTEMPT = "attempts = attempts + CASE WHEN attempts < 2000000000 THEN 1 ELSE 0 END"
+
+
+class Failure(NamedTuple):
+    error: str
+    # None fails the row.
+    retry_in: float | None
+
+
+@dataclass
+class Settlement:
+    """What was written. Rows that another dispatcher took over are left out."""
+
+    delivered: int = 0
+    failures: dict[int, Failure] = field(default_factory=dict)
+    woken: int = 0
+
+
+def _ours(store: Store, claim: Claim, ids: Collection[int]) -> str:
+    return f"{store.dialect.among(ids)} AND lease_token = {claim.token}"
+
+
+def renew(store: Store, claim: Claim, seconds: float) -> bool:
+    """Extend the lease, and say whether every row is still ours."""
+    dialect = store.dialect
+    ours = f"FROM {dialect.table()} WHERE {_ours(store, claim, claim.ids)}"
+    with store.transaction():
+        # A row that a handler's transaction has locked is safe from other claims as it is.
+        if free := store.column(f"SELECT id {ours}{dialect.skip_locked}"):
+            store.run(
+                f"UPDATE {dialect.table()} SET lease_until = {dialect.later(dialect.now)} WHERE {dialect.among(free)}",
+                [seconds],
+            )
+        return len(free) == len(claim.ids) or store.column(f"SELECT COUNT(*) {ours}") == [len(claim.ids)]
+
+
+def lock_row(store: Store, claim: Claim, row_id: int) -> bool:
+    return _touch(store, claim, row_id, "claims = claims")
+
+
+def acknowledge(store: Store, claim: Claim, row_id: int) -> bool:
+    """Inside a local handler's transaction: mark the row, so that its handler never runs again.
+
+    Only settle() moves the row on. That keeps the destination's lock out of the handler's transaction.
+    """
+    return _touch(store, claim, row_id, f"delivered_at = {store.dialect.now}")
+
+
+def _touch(store: Store, claim: Claim, row_id: int, change: str) -> bool:
+    fence = f"id = {row_id} AND lease_token = {claim.token} AND delivered_at IS NULL"
+    return store.run(f"UPDATE {MESSAGE_TABLE} SET {change} WHERE {fence}") == 1
+
+
+def is_acknowledged(store: Store, row_id: int) -> bool:
+    return bool(store.rows(f"SELECT 1 FROM {MESSAGE_TABLE} WHERE id = {row_id} AND delivered_at IS NOT NULL"))
+
+
+def settle(
+    store: Store,
+    claim: Claim,
+    delivered: Collection[int],
+    failures: Mapping[int, Failure],
+    interrupted: Mapping[int, str],
+    *,
+    keep: bool = True,
+) -> Settlement:
+    """End the claim. Rows with no outcome are released as they were; interrupted ones count as abandoned."""
+    dialect, table = store.dialect, store.dialect.table()
+    settlement = Settlement()
+    done = list(delivered)
+    with store.transaction():
+        if keyed := any(lane is not None for lane in claim.lanes.values()):
+            store.lock_destination(claim.destination)
+        unsent = []
+        if len(done) < len(claim.ids):
+            others = _ours(store, claim, set(claim.ids).difference(done))
+            for row_id, acknowledged in store.rows(
+                f"SELECT id, delivered_at IS NOT NULL FROM {table} WHERE {others}{dialect.for_update}"
+            ):
+                if acknowledged:
+                    # The handler's commit went through, whatever was raised during or after it.
+                    done.append(row_id)
+                elif row_id in failures:
+                    settlement.failures[row_id] = failures[row_id]
+                elif row_id in interrupted:
+                    store.run(
+                        f"UPDATE {table} SET {NO_LEASE}, last_error = %s WHERE id = {row_id}",
+                        [interrupted[row_id]],
+                    )
+                else:
+                    unsent.append(row_id)
+        if unsent:
+            store.run(f"UPDATE {table} SET {NO_LEASE}, claims = claims - 1 WHERE {dialect.among(unsent)}")
+        for row_id, (error, retry_in) in settlement.failures.items():
+            store.run(
+                f"UPDATE {table} SET {NO_LEASE}, claims = 0, {_ONE_MORE_ATTEMPT}, last_error = %s,"
+                f" phase = {Phase.FAILED if retry_in is None else Phase.READY:d},"
+                f" due_at = {dialect.later(dialect.now)} WHERE id = {row_id}",
+                [error, retry_in or 0],
+            )
+        if done:
+            settlement.delivered = _finish(store, claim, done, keep)
+        if done and keyed:
+            advanced = {lane for row_id in done if (lane := claim.lanes[row_id]) is not None}
+            settlement.woken = lanes.wake_heads(store, claim.destination, advanced)
+    return settlement
+
+
+def _finish(store: Store, claim: Claim, ids: list[int], keep: bool) -> int:
+    now, ours = store.dialect.now, _ours(store, claim, ids)
+    count = 0 if keep else store.run(f"{store.dialect.delete} WHERE {ours} AND NOT deduplicated")
+    if count < len(ids):
+        count += store.run(
+            f"UPDATE {store.dialect.table()} SET phase = {Phase.DELIVERED:d}, in_order = FALSE, {NO_LEASE},"
+            f" claims = 0, {_ONE_MORE_ATTEMPT}, due_at = {now}, delivered_at = COALESCE(delivered_at, {now})"
+            f" WHERE {ours}"
+        )
+    return count

@@ -1,0 +1,95 @@
+"""A connection with its dialect, and the outbox's kind of transaction."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from django.db import Error, connections
+from django.db.transaction import atomic
+
+from ...exceptions import ConfigurationError, OutboxNotMigrated
+from ...schema import DESTINATION_TABLE
+from .dialects import DIALECTS, Connection
+
+
+class Store:
+    def __init__(self, connection: Connection, patience: float = 30) -> None:
+        if connection.vendor not in DIALECTS:
+            raise ConfigurationError(
+                f'The database "{connection.alias}" cannot hold an outbox. Use PostgreSQL, MariaDB, MySQL or SQLite.'
+            )
+        self.connection = connection
+        self.dialect = DIALECTS[connection.vendor]
+        self.patience = patience
+
+    @classmethod
+    def using(cls, alias: str) -> "Store":
+        """On this thread's connection."""
+        return cls(connections[alias])
+
+    def run(self, sql: str, params: Sequence[object] = ()) -> int:
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return int(cursor.rowcount)
+
+    def rows(self, sql: str, params: Sequence[object] = ()) -> list[Any]:
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return list(cursor.fetchall())
+
+    def column(self, sql: str, params: Sequence[object] = ()) -> list[Any]:
+        return [row[0] for row in self.rows(sql, params)]
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """At READ COMMITTED, whatever the project's own level. Inside an open transaction, a savepoint."""
+        if self.connection.in_atomic_block:
+            with atomic(using=self.connection.alias):
+                yield
+            return
+        with self.connection.cursor() as cursor:
+            try:
+                for statement in self.dialect.begin(self.patience):
+                    cursor.execute(statement)
+                yield
+                cursor.execute("COMMIT")
+            except BaseException:
+                with suppress(Error):
+                    cursor.execute("ROLLBACK")
+                raise
+
+    def lock_destination(self, name: str) -> None:
+        """Until the transaction ends, nobody else claims, settles or repairs this destination's keyed rows."""
+        if not self.rows(f"SELECT 1 FROM {DESTINATION_TABLE} WHERE name = %s{self.dialect.for_update}", [name]):
+            tail = self.dialect.ignore_conflict.format(column="name")
+            self.run(f"INSERT INTO {DESTINATION_TABLE} (name) VALUES (%s){tail}", [name])
+            self.lock_destination(name)
+
+    def record_outage(self, name: str, error: str) -> None:
+        with self.transaction():
+            self.lock_destination(name)
+            self.run(
+                f"UPDATE {DESTINATION_TABLE} SET down_since = COALESCE(down_since, {self.dialect.now}),"
+                " last_error = %s WHERE name = %s",
+                [error, name],
+            )
+
+    def record_recovery(self, name: str) -> None:
+        with self.transaction():
+            self.run(
+                f"UPDATE {DESTINATION_TABLE} SET down_since = NULL WHERE name = %s AND down_since IS NOT NULL",
+                [name],
+            )
+
+    def require_migrated(self) -> None:
+        try:
+            self.rows(f"SELECT 1 FROM {DESTINATION_TABLE} WHERE 1 = 0")
+        except Error as error:
+            if self.dialect.is_missing_table(error):
+                raise self.not_migrated() from None
+            raise
+
+    def not_migrated(self) -> OutboxNotMigrated:
+        alias = self.connection.alias
+        option = "" if alias == "default" else f" --database {alias}"
+        return OutboxNotMigrated(f'The database "{alias}" has no outbox table. Run: manage.py migrate{option}')
