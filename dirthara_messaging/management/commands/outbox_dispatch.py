@@ -1,0 +1,161 @@
+import sys
+from contextlib import ExitStack
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
+from django.db import connections
+from tqdm import tqdm
+
+from ...conf import values
+from ...conf.parse import POLICY
+from ...exceptions import dotted
+from ...outbox.dispatcher import Dispatcher
+from ...outbox.dispatcher.supervisor import GRACE_SECONDS
+from ...registry import Catalog, get_catalog
+from ..base import MessagingCommand, argument, stop_on_signals, visible_logs
+
+
+class Command(MessagingCommand):
+    help = "Deliver the outbox's messages until stopped by SIGTERM or Ctrl-C."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_argument
+        add(
+            "batch_size",
+            metavar="BATCH_SIZE",
+            nargs="?",
+            type=argument(POLICY["BATCH_SIZE"]),
+            help="The most rows in one claim, in place of the setting.",
+        )
+        add(
+            "worker_id",
+            metavar="WORKER_ID",
+            nargs="?",
+            help="The name written on claimed rows. Default: host:pid.",
+        )
+        add(
+            "--once",
+            action="store_true",
+            help="Deliver all that is due, then exit: with 0, or with 1 if a destination or database was down.",
+        )
+        add("--destination", action="append", metavar="NAME", help="Serve only this destination. Repeatable.")
+        add("--database", action="append", metavar="ALIAS", help="Serve only this database. Repeatable.")
+        add(
+            "--grace",
+            type=argument(values.seconds()),
+            default=GRACE_SECONDS,
+            metavar="SECONDS",
+            help="How long a stop waits for sends that are under way. Default: %(default)s.",
+        )
+        add(
+            "--heartbeat-file",
+            type=Path,
+            metavar="PATH",
+            help="Touch this file several times a second while the dispatcher is alive, for a health check.",
+        )
+        add(
+            "--metrics-port",
+            type=argument(values.whole(1, 65535)),
+            metavar="PORT",
+            help='Serve Prometheus metrics on this port. Needs the extra "prometheus".',
+        )
+        add(
+            "--metrics-host",
+            default="127.0.0.1",
+            metavar="HOST",
+            help="The address for --metrics-port. Default: %(default)s.",
+        )
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        dispatcher = Dispatcher(
+            _with_batch_size(get_catalog(), options["batch_size"]),
+            destinations=_listed(options["destination"]),
+            databases=_listed(options["database"]),
+            worker_id=options["worker_id"],
+            once=options["once"],
+            grace=options["grace"],
+        )
+        if any(connections[alias].in_atomic_block for alias in dispatcher.aliases):
+            raise CommandError(
+                "The dispatcher cannot see rows of the open transaction."
+                " In a TestCase use dirthara_messaging.testing.drain_outbox()."
+            )
+        verbose, totals, heartbeat = (
+            options["verbosity"] > 0,
+            dispatcher.runtime.totals,
+            options["heartbeat_file"],
+        )
+        with ExitStack() as stack:
+            stack.enter_context(stop_on_signals(dispatcher.request_stop))
+            stack.enter_context(visible_logs(options["verbosity"]))
+            if options["metrics_port"]:
+                stack.enter_context(_metrics(options["metrics_host"], options["metrics_port"]))
+            if heartbeat:
+                _touch(heartbeat := Path(heartbeat))
+                stack.callback(heartbeat.unlink, missing_ok=True)
+            # The system checks may have connected, and that connection would count against MAX_CONNECTIONS.
+            connections.close_all()
+            if verbose:
+                self._introduce(dispatcher)
+                stack.callback(
+                    lambda: self.stdout.write(
+                        f"Delivered {totals['delivered']}, retried {totals['retried']}, failed {totals['failed']}."
+                    )
+                )
+            shown = verbose and options["once"] and sys.stderr.isatty()
+            bar = stack.enter_context(tqdm(unit=" messages", delay=1, leave=False)) if shown else None
+
+            def on_tick() -> None:
+                if bar is not None:
+                    bar.update(totals["delivered"] - bar.n)
+                if heartbeat:
+                    _touch(heartbeat)
+
+            dispatcher.run(on_tick)
+        if options["once"] and dispatcher.unreachable:
+            raise CommandError(f"Down: {', '.join(dispatcher.unreachable)}. The rows wait, with no attempt spent.")
+
+    def _introduce(self, dispatcher: Dispatcher) -> None:
+        self.stdout.write(f"Dispatcher {dispatcher.runtime.worker_id} serves {', '.join(dispatcher.aliases)}:")
+        for each in dispatcher.destinations:
+            transport = each.transport if isinstance(each.transport, str) else dotted(each.transport)
+            policy = each.policy
+            self.stdout.write(
+                f"  {each.name} ({transport}; batches of up to {policy.batch_size}, concurrency {policy.concurrency})"
+            )
+        if not dispatcher.destinations:
+            self.stdout.write('  nothing: no handler or transport is in DIRTHARA_MESSAGING["ROUTES"] yet.')
+        self.stdout.flush()
+
+
+def _listed(value: str | list[str] | None) -> list[str]:
+    """call_command() passes a lone name as it is."""
+    return [value] if isinstance(value, str) else value or []
+
+
+def _with_batch_size(catalog: Catalog, size: int | None) -> Catalog:
+    if size is not None:
+        catalog = copy(catalog)
+        catalog.destinations = {
+            name: replace(each, policy=replace(each.policy, batch_size=size))
+            for name, each in catalog.destinations.items()
+        }
+    return catalog
+
+
+def _touch(path: Path) -> None:
+    try:
+        path.touch()
+    except OSError as error:
+        raise CommandError(f"Cannot write the heartbeat file {path}: {error.strerror}.") from None
+
+
+def _metrics(host: str, port: int) -> Any:
+    try:
+        from ...prometheus import serve_metrics
+    except ImportError:
+        raise CommandError('--metrics-port needs dirthara-messaging installed with its extra "prometheus".') from None
+    return serve_metrics(host, port)

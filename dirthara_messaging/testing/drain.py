@@ -1,0 +1,71 @@
+"""The dispatcher's claim, delivery and settling, on the test's own connection."""
+
+from datetime import timedelta
+
+from django.test import TestCase
+
+from ..conf import Destination
+from ..envelope import Envelope
+from ..exceptions import DispatchError
+from ..outbox.batch import Batch
+from ..outbox.databases import outbox_aliases, require_outbox_alias
+from ..outbox.dispatcher.plan import dispatched_destinations
+from ..outbox.local import LocalDelivery, scope_of
+from ..outbox.store import Store
+from ..outbox.store.claim import Claimer
+from ..outbox.store.due import having_rows
+from ..outbox.store.repair import pass_time
+from ..registry import get_catalog
+
+MAX_ROUNDS = 1_000
+
+
+def drain_outbox(advance: timedelta | float | None = None, *, using: str | None = None) -> list[Envelope]:
+    """Deliver all that is due, and what that publishes in turn. `advance` first lets that much time pass.
+
+    Handlers and projections run. A handler's error is recorded on its row and then raised. The envelopes
+    of remote destinations are returned, not sent.
+    """
+    catalog = get_catalog()
+    stores = [Store.using(alias) for alias in ([require_outbox_alias(using)] if using else outbox_aliases())]
+    scopes = [(each, scope_of(catalog, each)) for each in dispatched_destinations(catalog)]
+    for store in stores:
+        store.require_migrated()
+        if advance:
+            pass_time(store, advance.total_seconds() if isinstance(advance, timedelta) else advance)
+    sent: list[Envelope] = []
+    for _ in range(MAX_ROUNDS):
+        progress = False
+        for store in stores:
+            due = having_rows(store, [scope.due_rows(store) for _, scope in scopes])
+            for (destination, _scope), has_rows in zip(scopes, due, strict=True):
+                progress |= has_rows and _drain(store, destination, sent)
+        if not progress:
+            return sent
+    raise DispatchError(f"Handlers were still publishing after {MAX_ROUNDS} rounds. Look for a cycle among them.")
+
+
+def _drain(store: Store, destination: Destination, sent: list[Envelope]) -> bool:
+    """Work one batch, and say whether that changed anything."""
+    catalog, policy, connection = get_catalog(), destination.policy, store.connection
+    claimer = Claimer(scope_of(catalog, destination), catalog.settings.service, "drain_outbox", policy.lease_seconds)
+    claim = claimer.claim(store, 10_000)
+    if claim is None:
+        return claimer.made_way
+    batch = Batch(claim, destination)
+    if batch.is_decided(store):
+        pass
+    elif destination.is_local:
+        # In a TestCase nothing commits, so what a commit would do is done here.
+        wrapped = connection.in_atomic_block
+        with TestCase.captureOnCommitCallbacks(using=connection.alias, execute=wrapped):
+            LocalDelivery(catalog, before_commit=connection.check_constraints if wrapped else None).send(batch, store)
+    else:
+        batch.send_each(lambda _, envelope: sent.append(envelope))
+    batch.settle(store)
+    batch.report(connection.alias)
+    if batch.stopped_by:
+        raise batch.stopped_by.__cause__ or batch.stopped_by
+    for error in batch.errors.values():
+        raise error
+    return True
