@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ...schema import DUE_INDEX, Phase
+from ...schema import DUE_INDEX, NO_RECEIVER, Phase
 from . import lanes
 from .settle import NO_LEASE
 from .store import Store
@@ -24,13 +24,13 @@ _AFRESH = f"phase = {Phase.READY:d}, attempts = 0, claims = 0, due_at = {{now}}"
 RETRY = Repair(f"phase = {Phase.FAILED:d}", _AFRESH, may_be_busy=False)
 SEND_NOW = Repair(f"phase <= {Phase.HELD:d} AND lease_token IS NULL AND due_at > {{now}}", "due_at = {now}")
 REPLAY = Repair(
-    f"phase = {Phase.DELIVERED:d}",
+    f"phase = {Phase.DELIVERED:d} AND destination <> '{NO_RECEIVER}'",
     f"{_AFRESH}, delivered_at = NULL, last_error = '', in_order = (lane IS NOT NULL)",
     may_be_busy=False,
 )
-DISCARD = Repair(f"phase <> {Phase.DELIVERED:d} AND (lease_until IS NULL OR lease_until <= {{now}})", None)
+DISCARD = Repair(f"phase < {Phase.DELIVERED:d} AND (lease_until IS NULL OR lease_until <= {{now}})", None)
 # The count of claims stays, so the row still runs alone and a message that kills dispatchers still fails.
-RECOVER = Repair("lease_until <= {now}", NO_LEASE)
+RECOVER = Repair(f"phase = {Phase.READY:d} AND lease_until <= {{now}}", NO_LEASE)
 
 
 def apply(store: Store, repair: Repair, destination: str, ids: Collection[int]) -> list[int]:
