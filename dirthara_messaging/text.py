@@ -32,8 +32,9 @@ def full_traceback(error: BaseException) -> str:
 
 def describe(error: BaseException, secrets: Iterable[str] = ()) -> str:
     """A summary line, a blank line and the traceback: capped, without secrets, fit for any database."""
-    summary = redact(traceback.format_exception_only(error)[0], secrets).strip().partition("\n")[0]
-    text = summary[:500]
+    # A SyntaxError's first lines, which are indented, show the place.
+    summary = next(line for line in traceback.format_exception_only(error) if not line.startswith(" "))
+    text = redact(summary, secrets).strip().partition("\n")[0][:500]
     if error.__traceback__ or error.__cause__:
         text += "\n\n" + redact(full_traceback(error), secrets).rstrip()
     if len(text) > MAX_ERROR_LENGTH:

@@ -94,7 +94,6 @@ def _explain(error: BaseException) -> tuple[str, str]:
     """The path and the reason of a decoding error, without any value that it quotes."""
     path = ""
     while isinstance(error, msgspec.DecodeError):
-        # msgspec adds no path to an error that a hook raised with one of its own.
         if found := _PATH.search(str(error)):
             path += found[1]
         if reason := _QUOTES_NO_VALUE.match(str(error)):

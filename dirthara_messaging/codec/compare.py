@@ -16,7 +16,7 @@ from django.utils import functional
 from ..schema import MAX_NESTING
 from .shapes import ValueCodec, declared_fields, field_names
 
-_SCALARS = frozenset({str, int, float, bool, bytes, type(None), Decimal, UUID})
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None), UUID})
 _CACHES = (cached_property, functional.cached_property)
 _MISSING = object()
 
@@ -42,6 +42,9 @@ def difference(sent: Any, back: Any, codecs: Mapping[type, ValueCodec], depth: i
     cls: type = type(sent)
     if depth > MAX_NESTING:
         raise TooDeep
+    if isinstance(back, Decimal):
+        # Comparing a signalling NaN raises.
+        return None if not back.is_nan() and sent == back else ""
     if cls is type(back) and (names := declared_fields(cls)) is not None:
         for name in names:
             ours, theirs = getattr(sent, name), getattr(back, name, _MISSING)

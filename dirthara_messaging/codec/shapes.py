@@ -90,7 +90,11 @@ class Hooks:
             return self.codecs[cls].decode(data)
         if is_pydantic(cls):
             return cls.model_validate_json(msgspec.json.encode(data))
-        fields = msgspec.convert(data, init_struct(cls), strict=False, str_keys=True, dec_hook=self.decode)
+        try:
+            fields = msgspec.convert(data, init_struct(cls), strict=False, str_keys=True, dec_hook=self.decode)
+        except msgspec.ValidationError as error:
+            # msgspec adds the outer path to a ValueError, but not to an error of its own.
+            raise ValueError from error
         given = msgspec.structs.asdict(fields)
         return cls(**{name: value for name, value in given.items() if value is not msgspec.UNSET})
 

@@ -25,7 +25,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("name", fields.ExactCharField(max_length=150, primary_key=True, serialize=False)),
                 ("down_since", fields.UTCDateTimeField(blank=True, null=True)),
-                ("last_error", fields.ExactTextField(blank=True, db_default="")),
+                ("last_error", fields.ExactTextField(blank=True, db_default=fields.EmptyText())),
             ],
             options={
                 "db_table": "dirthara_outbox_destination",
@@ -74,7 +74,10 @@ class Migration(migrations.Migration):
                 ("size", models.IntegerField(verbose_name="payload bytes")),
                 ("headers", fields.HeadersField(blank=True, null=True, verbose_name="headers")),
                 ("payload", fields.ExactTextField(verbose_name="payload")),
-                ("last_error", fields.ExactTextField(blank=True, db_default="", verbose_name="last error")),
+                (
+                    "last_error",
+                    fields.ExactTextField(blank=True, db_default=fields.EmptyText(), verbose_name="last error"),
+                ),
             ],
             options={
                 "verbose_name": "outbox message",

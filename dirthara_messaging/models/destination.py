@@ -1,7 +1,7 @@
 from django.db import models
 
 from .. import schema
-from .fields import ExactCharField, ExactTextField, UTCDateTimeField
+from .fields import EmptyText, ExactCharField, ExactTextField, UTCDateTimeField
 
 
 class OutboxDestination(models.Model):
@@ -9,7 +9,7 @@ class OutboxDestination(models.Model):
 
     name = ExactCharField(primary_key=True, max_length=schema.MAX_DESTINATION_LENGTH)
     down_since = UTCDateTimeField(null=True, blank=True)
-    last_error = ExactTextField(db_default="", blank=True)
+    last_error = ExactTextField(db_default=EmptyText(), blank=True)
 
     class Meta:
         db_table = schema.DESTINATION_TABLE

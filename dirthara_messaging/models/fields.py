@@ -103,6 +103,13 @@ class UTCNow(models.Func):
         return self.as_sql(compiler, connection, template="STRFTIME('%%%%Y-%%%%m-%%%%d %%%%H:%%%%M:%%%%f000')")
 
 
+class EmptyText(models.Func):
+    """As an expression, because MySQL refuses a literal as a text column's default."""
+
+    template = "''"
+    output_field = ExactTextField()
+
+
 class SparseIndex(models.Index):
     """Leaves out the rows whose first field is NULL, on the databases that can."""
 

@@ -6,6 +6,7 @@ from django.utils.translation import gettext_lazy as _
 from .. import schema
 from ..schema import Phase
 from .fields import (
+    EmptyText,
     ExactCharField,
     ExactTextField,
     HeadersField,
@@ -77,7 +78,7 @@ class OutboxMessage(models.Model):
     size = models.IntegerField(_("payload bytes"))
     headers = HeadersField(_("headers"), null=True, blank=True)
     payload = ExactTextField(_("payload"))
-    last_error = ExactTextField(_("last error"), db_default="", blank=True)
+    last_error = ExactTextField(_("last error"), db_default=EmptyText(), blank=True)
 
     objects = OutboxMessageQuerySet.as_manager()
 

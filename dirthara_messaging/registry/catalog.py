@@ -12,7 +12,7 @@ from ..exceptions import InvalidMessageType, RouteNotFound, dotted
 from ..routing import require_message_type
 from ..schema import LOCAL, MAX_NAME_LENGTH, NO_RECEIVER, PROJECTION_PREFIX, SOURCE_PREFIX
 from .handlers import Handler, handlers_by_destination
-from .imports import resolve
+from .imports import resolve, resolve_function
 from .types import MessageType, default_name
 
 
@@ -82,7 +82,7 @@ class Catalog:
         except InvalidMessageType as error:
             problems.add(Mistake.UNSTORABLE_TYPE, place, f"cannot carry a class: {error}")
             return
-        upcast = resolve(route.upcast, (*place, "UPCAST"), problems)
+        upcast = resolve_function(route.upcast, (*place, "UPCAST"), problems)
         name = route.name or default_name(cls)
         new = MessageType(cls, name, codec, route.version, route.key, route.aliases, upcast)
         if route.key and route.key not in (fields := field_names(cls)):
@@ -132,7 +132,7 @@ def _add_codecs(catalog: Catalog, problems: Problems) -> None:
     for reference, entry in catalog.settings.codecs.items():
         place = ("CODECS", label(reference))
         cls = _class(reference, place, problems)
-        pair = [resolve(entry.get(key), (*place, key.upper()), problems) for key in ValueCodec._fields]
+        pair = [resolve_function(entry.get(key), (*place, key.upper()), problems) for key in ValueCodec._fields]
         if cls and not isinstance(msgspec.inspect.type_info(cls), msgspec.inspect.CustomType):
             problems.add(Mistake.BAD_VALUE, place, "is stored field by field without a codec. Remove the entry.")
         elif cls and all(pair):

@@ -7,6 +7,14 @@ from django.utils.module_loading import import_string
 from ..conf.problems import Mistake, Problems
 
 
+def resolve_function(reference: Any, place: tuple[str, ...], problems: Problems) -> Any:
+    found = resolve(reference, place, problems)
+    if found is None or callable(found):
+        return found
+    problems.add(Mistake.BAD_PATH, place, "must name a function.")
+    return None
+
+
 def resolve(reference: Any, place: tuple[str, ...], problems: Problems) -> Any:
     """The object behind a dotted path, or None with the reason added to `problems`."""
     if not isinstance(reference, str):

@@ -57,9 +57,10 @@ def _drain(store: Store, destination: Destination, sent: list[Envelope]) -> bool
         pass
     elif destination.is_local:
         # In a TestCase nothing commits, so what a commit would do is done here.
-        wrapped = connection.in_atomic_block
+        wrapped, hooks_before = connection.in_atomic_block, len(connection.run_on_commit)
         with TestCase.captureOnCommitCallbacks(using=connection.alias, execute=wrapped):
             LocalDelivery(catalog, before_commit=connection.check_constraints if wrapped else None).send(batch, store)
+        del connection.run_on_commit[hooks_before:]
     else:
         batch.send_each(lambda _, envelope: sent.append(envelope))
     batch.settle(store)
