@@ -77,6 +77,10 @@ class MessageAbandoned(MessagingError):
     """Dispatchers died again and again while they held this row alone. Recorded on that row."""
 
 
+class MessageRefused(MessagingError):
+    """The far side answered, and did not take this message. It is a failed attempt."""
+
+
 class PermanentFailure(MessagingError):
     """Raised by a handler or transport: fail the row now, without retries."""
 

@@ -101,6 +101,8 @@ def _explain(error: BaseException) -> tuple[str, str]:
         if error.__cause__ is None:
             return path, "invalid value"
         error = error.__cause__
+        if isinstance(error.__cause__, msgspec.DecodeError):
+            error = error.__cause__
     if hasattr(error, "errors") and type(error).__module__.startswith("pydantic"):
         first = error.errors()[0]
         return path + "".join(f".{step}" for step in first["loc"][:1]), first["type"].replace("_", " ")

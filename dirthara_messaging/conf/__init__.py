@@ -10,7 +10,7 @@ from django.dispatch import receiver
 
 from .parse import parse
 from .problems import Problem, Problems
-from .settings import Destination, Idempotency, Policy, Route, Settings, Source
+from .settings import Destination, Idempotency, Policy, Readiness, Route, Settings, Source
 
 __all__ = [
     "Destination",
@@ -18,6 +18,7 @@ __all__ = [
     "Policy",
     "Problem",
     "Problems",
+    "Readiness",
     "Route",
     "Settings",
     "Source",

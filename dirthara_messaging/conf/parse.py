@@ -10,7 +10,7 @@ from ..exceptions import dotted
 from ..schema import LOCAL, MAX_NAME_LENGTH, MAX_VERSION, PROJECTION_PREFIX, SOURCE_PREFIX
 from . import values
 from .problems import Mistake, Problems, suggest
-from .settings import Destination, Idempotency, Policy, Route, Settings, Source, url_password
+from .settings import Destination, Idempotency, Policy, Readiness, Route, Settings, Source, url_password
 
 Place = tuple[str, ...]
 Readers = Mapping[str, values.Reader[Any]]
@@ -31,7 +31,9 @@ POLICY: Readers = {
     "MAX_PAYLOAD_BYTES": values.whole(2, 7_000_000),
 }
 TOP: Readers = {
-    **dict.fromkeys(("ROUTES", "EVENTS", "DESTINATIONS", "SOURCES", "CODECS", "IDEMPOTENCY"), values.mapping),
+    **dict.fromkeys(("ROUTES", "EVENTS", "DESTINATIONS", "SOURCES", "CODECS"), values.mapping),
+    "IDEMPOTENCY": values.mapping,
+    "READINESS": values.mapping,
     **POLICY,
     "SERVICE": values.optional(values.text),
     "ENABLED": values.boolean,
@@ -67,6 +69,10 @@ IDEMPOTENCY: Readers = {
     "TTL": values.seconds(0.001),
     "STRICT": values.boolean,
 }
+READINESS: Readers = {
+    "MAX_DUE_SECONDS": values.optional(values.seconds()),
+    "MAX_FAILED": values.optional(values.whole(0, 10_000)),
+}
 
 
 def label(reference: object) -> str:
@@ -94,6 +100,7 @@ def parse(raw: object, problems: Problems) -> Settings:
             for cls, entry in top.pop("codecs", {}).items()
         },
         idempotency=Idempotency(**parser.section(top.pop("idempotency", {}), IDEMPOTENCY, ("IDEMPOTENCY",))),
+        readiness=Readiness(**parser.section(top.pop("readiness", {}), READINESS, ("READINESS",))),
         **top,
     )
 

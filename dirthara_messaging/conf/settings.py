@@ -82,6 +82,12 @@ class Idempotency:
 
 
 @dataclass(frozen=True)
+class Readiness:
+    max_due_seconds: float | None = 300
+    max_failed: int | None = 0
+
+
+@dataclass(frozen=True)
 class Settings:
     service: str
     environment: str
@@ -92,6 +98,7 @@ class Settings:
     sources: Mapping[str, Source]
     codecs: Mapping[Reference, Mapping[str, Reference]]
     idempotency: Idempotency
+    readiness: Readiness
     enabled: bool = True
     databases: tuple[str, ...] | None = None
     dedup_seconds: float = 604_800

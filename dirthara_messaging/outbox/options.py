@@ -82,7 +82,7 @@ def with_cause(headers: Mapping[str, str] | None) -> dict[str, str]:
     return merged
 
 
-def header_columns(headers: Mapping[str, str]) -> tuple[str | None, str | None]:
+def header_columns(headers: Mapping[str, str], limit: int = MAX_HEADER_BYTES) -> tuple[str | None, str | None]:
     """The headers as JSON, and the correlation id as it is indexed."""
     if not headers:
         return None, None
@@ -90,8 +90,8 @@ def header_columns(headers: Mapping[str, str]) -> tuple[str | None, str | None]:
         encoded = msgspec.json.encode(headers)
     except UnicodeEncodeError:
         raise InvalidOption("A header holds a lone surrogate, which is not Unicode text. Remove it.") from None
-    if len(encoded) > MAX_HEADER_BYTES:
+    if len(encoded) > limit:
         raise MessageTooLarge(
-            f"The headers take {len(encoded)} bytes, over the limit of {MAX_HEADER_BYTES}. Move data to the message."
+            f"The headers take {len(encoded)} bytes, over the limit of {limit}. Move data to the message."
         )
     return encoded.decode(), headers.get(CORRELATION_ID, "")[:MAX_CORRELATION_LENGTH].replace("\0", "") or None

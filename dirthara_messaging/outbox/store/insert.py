@@ -28,14 +28,14 @@ def insert(
     *,
     due: float | datetime | None = None,
     deduplicated: bool = False,
-    skip_repeats: bool = False,
+    skip_repeats: bool | None = None,
     phase: Phase = Phase.READY,
     note: str = "",
 ) -> int:
     """Return how many rows were new. The caller keeps `rows` to about a thousand, and a megabyte or one row.
 
     `due` is a delay in seconds or a time; such rows take no part in ordering.
-    `deduplicated` keeps the rows for DEDUP_SECONDS. It implies `skip_repeats`, which leaves out a row
+    `deduplicated` keeps the rows for DEDUP_SECONDS. It is the default of `skip_repeats`, which leaves out a row
     whose message id is there for that destination. `phase` and `note` store rows that are already finished.
     """
     dialect = store.dialect
@@ -67,7 +67,9 @@ def insert(
         template += f", {sql}"
         values = [(*row, value) for row in values]
 
-    tail = dialect.ignore_conflict.format(column="id") if deduplicated or skip_repeats else ""
+    tail = (
+        dialect.ignore_conflict.format(column="id") if (deduplicated if skip_repeats is None else skip_repeats) else ""
+    )
     with _Guard(store), store.connection.cursor() as cursor:
         return dialect.insert(cursor, f"{MESSAGE_TABLE} ({columns})", f"({template})", tail, values)
 
