@@ -2,6 +2,7 @@ import os
 from itertools import count
 
 import pytest
+from django.core.management import call_command
 from django.db import connection
 
 from dirthara_messaging import conf
@@ -77,3 +78,11 @@ def spawn(tmp_path, transactional_db):
         process.kill()
         process.wait()
         print(f"--- {' '.join(process.args[3:])} ---\n{process.output[-5000:]}")
+
+
+@pytest.fixture
+def without_tables(transactional_db):
+    """The database as it is before the app's migration."""
+    call_command("migrate", "dirthara_messaging", "zero", verbosity=0)
+    yield
+    call_command("migrate", "dirthara_messaging", verbosity=0)

@@ -4,6 +4,8 @@ import os
 import time
 from pathlib import Path
 
+from django.db import connection
+
 from dirthara_messaging.transports import PermanentFailure, RetryLater, TransportUnavailable
 
 
@@ -12,6 +14,9 @@ def follow(script, envelope):
         verb, _, argument = step.strip().partition(" ")
         if verb == "sleep":
             time.sleep(float(argument))
+        elif verb == "query-sleep":
+            with connection.cursor() as cursor:
+                cursor.execute(f"SELECT {'pg_sleep' if connection.vendor == 'postgresql' else 'SLEEP'}({argument})")
         elif verb == "touch":
             Path(argument).touch()
         elif verb == "wait":
