@@ -1,7 +1,6 @@
 """Dispatchers that are killed, paused, stopped or stuck."""
 
 import signal
-import time
 
 import pytest
 from django.db import connection
@@ -185,13 +184,12 @@ def test_a_send_that_outlives_its_timeout_is_charged_and_ends_the_process(broker
 @pytest.mark.only_on("postgresql", "mysql")
 def test_a_handler_stuck_inside_a_query_is_charged_too(broker, configure, spawn):
     configure(SEND_TIMEOUT=1, RETRY_SCHEDULE=[])
-    commit([Job(1, "query-sleep 20")])
-    started = time.monotonic()
+    commit([Job(1, "query-sleep 60")])
 
     assert spawn("outbox_dispatch").wait(30) == 1
 
     assert "SendTimeout" in rows.failed().get().last_error
-    wait_until(lambda: not sleeping_queries(), timeout=max(1, 15 - (time.monotonic() - started)))
+    wait_until(lambda: not sleeping_queries(), timeout=10)
 
 
 def sleeping_queries():

@@ -57,10 +57,9 @@ class Link:
         return time.monotonic() - self.used_at > min(10, self.store.patience * 0.75)
 
     def cut_if_silent(self) -> None:
-        """For the watchdog. MySQL's driver has a read timeout of its own, and SQLite has no network."""
         since = self.busy_since
-        if since and self.store.dialect.has_notify and time.monotonic() - since > self.timeout:
-            self.store.dialect.abort(self.store.connection)
+        if since and time.monotonic() - since > self.timeout:
+            self.store.dialect.stop_waiting(self.store.connection)
 
     def close(self) -> None:
         connection = self.store.connection

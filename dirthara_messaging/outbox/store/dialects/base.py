@@ -53,6 +53,9 @@ class Dialect(ABC):
     def abort(self, connection: Connection) -> None:
         """From another thread, end the connection and its transaction."""
 
+    def stop_waiting(self, connection: Connection) -> None:  # noqa: B027
+        """From another thread, fail a call that the server does not answer, where the driver has no timeout."""
+
     def time_value(self, moment: datetime) -> object:
         return moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
 

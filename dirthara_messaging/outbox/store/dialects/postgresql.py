@@ -90,6 +90,13 @@ class PostgreSQL(Dialect):
         return {"connect_timeout": math.ceil(timeout)}
 
     def abort(self, connection: Connection) -> None:
+        # The server notices a closed socket only between statements.
+        with suppress(Exception):
+            driver = connection.connection
+            driver.cancel_safe(timeout=1) if hasattr(driver, "cancel_safe") else driver.cancel()
+        self.stop_waiting(connection)
+
+    def stop_waiting(self, connection: Connection) -> None:
         # libpq has no read timeout. Shutting the socket fails the blocked call and leaves the fd to libpq.
         with suppress(Exception), socket.socket(fileno=os.dup(connection.connection.fileno())) as duplicate:
             duplicate.shutdown(socket.SHUT_RDWR)
