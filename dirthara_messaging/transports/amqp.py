@@ -1,0 +1,135 @@
+"""One RabbitMQ connection and channel. pika's event loop runs only while the calling thread waits for it."""
+
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+import pika
+from pika.adapters.select_connection import IOLoop
+
+from ..exceptions import TransportUnavailable
+from .options import url_option
+
+NOT_FOUND = 404
+_GOODBYE_SECONDS = 0.25
+
+
+class ChannelClosed(TransportUnavailable):
+    def __init__(self, code: int, text: str) -> None:
+        super().__init__(f"RabbitMQ: {code} {text}")
+        self.code = code
+
+
+def connection_parameters(url: object, secret_url: object) -> Any:
+    address = url_option(url, secret_url, ("amqp", "amqps"))
+    try:
+        return pika.URLParameters(address)
+    except Exception:
+        raise ValueError("the URL's query has an option that pika does not take") from None
+
+
+class Session:
+    """Every wait ends by `deadline`, on the monotonic clock, or raises TransportUnavailable."""
+
+    def __init__(self, parameters: Any, deadline: float) -> None:
+        self.deadline = deadline
+        self.channel: Any = None
+        # The broker stops reading from publishers while it is short of memory or disk.
+        self.blocked = False
+        self._failure: TransportUnavailable | None = None
+        self._used_at = time.monotonic()
+        self._address = f"{parameters.host}:{parameters.port}"
+        self._loop = IOLoop()
+        self._loop.activate_poller()
+        self._connection: Any = pika.SelectConnection(parameters, None, self._on_lost, self._on_lost, self._loop)
+        self._connection.add_on_connection_blocked_callback(lambda *_: setattr(self, "blocked", True))
+        self._connection.add_on_connection_unblocked_callback(lambda *_: setattr(self, "blocked", False))
+
+    def open_channel(self) -> None:
+        self._failure = None
+        self.wait(lambda: self._connection.is_open)
+        self.channel = self._connection.channel()
+        self.channel.add_on_close_callback(self._on_lost)
+        self.wait(lambda: self.channel.is_open)
+
+    def call(self, method: str, *args: object, **kwargs: object) -> Any:
+        """Call a method of the channel, and return the broker's reply."""
+        frames: list[Any] = []
+        self.wait(lambda: self.channel.is_open)
+        getattr(self.channel, method)(*args, callback=frames.append, **kwargs)
+        self.wait(lambda: frames)
+        return frames[0].method
+
+    def declare(self, exchange: str, queue: str, routing_keys: Iterable[str]) -> None:
+        """Make what is missing. What exists is used as it is, whatever its type and arguments."""
+        if exchange:
+            self._ensure("exchange_declare", exchange, exchange_type="topic")
+        self._ensure("queue_declare", queue)
+        for routing_key in routing_keys if exchange else ():
+            self.call("queue_bind", queue, exchange, routing_key)
+
+    def _ensure(self, method: str, name: str, **kwargs: object) -> None:
+        try:
+            self.call(method, name, passive=True)
+        except ChannelClosed as error:
+            if error.code != NOT_FOUND:
+                raise
+            self.open_channel()
+            self.call(method, name, durable=True, **kwargs)
+
+    def wait(self, done: Callable[[], object]) -> None:
+        if not self.run_until(done, self.deadline):
+            reason = (
+                "is blocking publishers: it is short of memory or disk" if self.blocked else "did not answer in time"
+            )
+            raise TransportUnavailable(f"RabbitMQ at {self._address} {reason}.")
+
+    def run_until(self, done: Callable[[], object], deadline: float) -> bool:
+        """Say whether `done` came true in time. Raises once the channel or the connection is lost."""
+        while not done():
+            if self._failure:
+                raise self._failure
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            self.turn(left)
+        return True
+
+    def turn(self, seconds: float = 0) -> None:
+        """Read and write what the socket allows, waiting up to `seconds` for it to allow anything."""
+        alarm = self._loop.call_later(seconds, lambda: None)
+        try:
+            self._loop.poll()
+            self._loop.process_timeouts()
+        except Exception as error:
+            self._on_lost(None, error)
+        finally:
+            self._loop.remove_timeout(alarm)
+        self._used_at = time.monotonic()
+
+    def is_usable(self) -> bool:
+        """No heartbeats go out between sends, so after a pause the broker or a firewall may have dropped us."""
+        if time.monotonic() - self._used_at > min(self._connection.params.heartbeat or 60, 60):
+            return False
+        self.turn()
+        return self._failure is None
+
+    def _on_lost(self, _: object, error: BaseException) -> None:
+        if isinstance(error, pika.exceptions.ChannelClosedByBroker):
+            self._failure = ChannelClosed(error.reply_code, error.reply_text)
+        else:
+            self._failure = TransportUnavailable(f"RabbitMQ at {self._address}: {error!r}")
+
+    def close(self) -> None:
+        connection, deadline = self._connection, time.monotonic() + _GOODBYE_SECONDS
+        with suppress(pika.exceptions.AMQPError):
+            connection.close()
+        while not connection.is_closed and time.monotonic() < deadline:
+            self.turn(0.05)
+        if not connection.is_closed:
+            # pika has no public way to hang up on a broker that does not answer the goodbye.
+            with suppress(Exception):
+                connection._terminate_stream(pika.exceptions.AMQPConnectionError("no answer"))
+            self.turn()
+            self.turn()
+        self._loop.close()

@@ -1,0 +1,212 @@
+"""RabbitMQ, out and in."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import pika
+
+from ..conf import values
+from ..envelope import Envelope
+from ..exceptions import MessageRefused, PermanentFailure, TransportUnavailable
+from .amqp import ChannelClosed, Session, connection_parameters
+from .options import option, timeout_option
+from .pipelined import Outcome, Outgoing, PipelinedTransport, Suspect
+from .reader import Reader, as_text
+from .wire import CONTENT_TYPE, Received
+
+_MAX_NAME_BYTES = 255
+_PERSISTENT = 2
+_ACCESS_REFUSED, _PRECONDITION_FAILED = 403, 406
+
+
+def _name(value: object) -> str:
+    name = "" if value == "" else values.text(value)
+    if len(name.encode()) > _MAX_NAME_BYTES:
+        raise values.Expected(f"at most {_MAX_NAME_BYTES} bytes long")
+    return name
+
+
+class RabbitMQTransport(PipelinedTransport):
+    def __init__(
+        self,
+        *,
+        url: str | None = None,
+        secret_url: str | None = None,
+        exchange: str = "",
+        routing_key: str | None = None,
+        queue: str = "",
+        timeout: float = 10,
+    ) -> None:
+        self.timeout = timeout_option(timeout)
+        self.exchange = option("exchange", exchange, _name)
+        self.queue = option("queue", queue, _name)
+        self.routing_key = None if routing_key is None else option("routing_key", routing_key, _name)
+        if self.queue and not self.exchange:
+            # The default exchange routes by the queue's name.
+            self.routing_key = self.queue
+        self._parameters = connection_parameters(url, secret_url)
+        self._session: Session | None = None
+        self._published = 0
+        # Delivery tag -> message id, and message id -> outcome, for the batch that is under way.
+        self._unconfirmed: dict[int, str] = {}
+        self._refused: dict[str, Exception] = {}
+
+    def routing_key_for(self, envelope: Envelope) -> str:
+        return envelope.name if self.routing_key is None else self.routing_key
+
+    def transmit(self, messages: Sequence[Outgoing], deadline: float) -> Sequence[Outcome]:
+        self._unconfirmed, self._refused = {}, {}
+        session = self._connect(deadline)
+        for envelope, body in messages:
+            try:
+                self._publish(session.channel, envelope, body)
+            except Exception as error:
+                self._refused[envelope.id] = error
+        try:
+            session.wait(lambda: not self._unconfirmed)
+        except TransportUnavailable as error:
+            # A message that is too large closes the channel, and the broker does not say which it was.
+            spoiled = isinstance(error, ChannelClosed) and error.code == _PRECONDITION_FAILED
+            outcome = Suspect(PermanentFailure(str(error))) if spoiled else error
+            self._refused = dict.fromkeys(self._unconfirmed.values(), outcome) | self._refused
+            # A blocked connection is kept: it is told when the block ends, and each new one would add a repeat.
+            if not session.blocked:
+                self.close()
+        return [self._refused.get(envelope.id) for envelope, _ in messages]
+
+    def _publish(self, channel: Any, envelope: Envelope, body: bytes) -> None:
+        routing_key = self.routing_key_for(envelope)
+        if len(routing_key.encode()) > _MAX_NAME_BYTES:
+            raise PermanentFailure(f'The routing key is over {_MAX_NAME_BYTES} bytes. Set a shorter "routing_key".')
+        properties = pika.BasicProperties(content_type=CONTENT_TYPE, delivery_mode=_PERSISTENT, message_id=envelope.id)
+        channel.basic_publish(self.exchange, routing_key, body, properties, mandatory=True)
+        self._published += 1
+        self._unconfirmed[self._published] = envelope.id
+
+    def _connect(self, deadline: float) -> Session:
+        if self._session and self._session.is_usable():
+            if self._session.blocked:
+                raise TransportUnavailable("RabbitMQ is blocking publishers: it is short of memory or disk.")
+            self._session.deadline = deadline
+            return self._session
+        self.close()
+        self._session = session = Session(self._parameters, deadline)
+        try:
+            session.open_channel()
+            if self.queue:
+                session.declare(self.exchange, self.queue, ["#" if self.routing_key is None else self.routing_key])
+            session.call("confirm_delivery", self._on_confirm)
+        except TransportUnavailable:
+            self.close()
+            raise
+        session.channel.add_on_return_callback(self._on_return)
+        self._published = 0
+        return session
+
+    def _on_return(self, channel: object, method: Any, properties: Any, body: bytes) -> None:
+        """It comes before the message's confirm, which is positive all the same."""
+        self._refused[properties.message_id] = MessageRefused(
+            f'No queue is bound to the exchange "{method.exchange}" for the routing key "{method.routing_key}".'
+            ' Bind one, or set the option "queue".'
+        )
+
+    def _on_confirm(self, frame: Any) -> None:
+        method = frame.method
+        last = method.delivery_tag
+        tags = range(next(iter(self._unconfirmed), last), last + 1) if method.multiple else (last,)
+        for tag in tags:
+            message_id = self._unconfirmed.pop(tag, None)
+            if message_id and isinstance(method, pika.spec.Basic.Nack):
+                self._refused[message_id] = TransportUnavailable("RabbitMQ sent a nack: a queue is full or is down.")
+
+    def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            session.close()
+
+
+class RabbitMQReader(Reader):
+    def __init__(
+        self,
+        *,
+        queue: str,
+        url: str | None = None,
+        secret_url: str | None = None,
+        exchange: str = "",
+        routing_keys: Sequence[str] = ("#",),
+        exclusive: bool = True,
+        timeout: float = 10,
+    ) -> None:
+        self.queue = option("queue", option("queue", queue, values.text), _name)
+        self.exchange = option("exchange", exchange, _name)
+        self.routing_keys = option("routing_keys", routing_keys, values.several(_name))
+        self._exclusive = option("exclusive", exclusive, values.boolean)
+        self._timeout = timeout_option(timeout)
+        self._parameters = connection_parameters(url, secret_url)
+        self._session: Session | None = None
+        self._arrived: deque[tuple[int, Received]] = deque()
+        self._cancelled = False
+        self._last_tag = 0
+
+    def receive(self, limit: int, wait: float) -> Sequence[Received]:
+        session, arrived = self._session or self._connect(limit), self._arrived
+        session.run_until(lambda: arrived or self._cancelled, time.monotonic() + wait)
+        if self._cancelled:
+            raise TransportUnavailable(f'RabbitMQ cancelled the consumer: the queue "{self.queue}" is gone or moved.')
+        count = -1
+        while count < len(arrived) < limit:
+            count = len(arrived)
+            session.turn()
+        batch = [arrived.popleft() for _ in range(min(limit, len(arrived)))]
+        if batch:
+            self._last_tag = batch[-1][0]
+        return [message for _, message in batch]
+
+    def acknowledge(self) -> None:
+        session = self._renewed()
+        session.wait(lambda: session.channel.is_open)
+        session.channel.basic_ack(self._last_tag, multiple=True)
+        session.turn()
+
+    def is_drained(self) -> bool:
+        waiting = self._renewed().call("queue_declare", self.queue, passive=True).message_count
+        return not waiting and not self._arrived
+
+    def _renewed(self) -> Session:
+        assert self._session is not None
+        self._session.deadline = time.monotonic() + self._timeout
+        return self._session
+
+    def _connect(self, limit: int) -> Session:
+        self._session = session = Session(self._parameters, time.monotonic() + self._timeout)
+        session.open_channel()
+        session.declare(self.exchange, self.queue, self.routing_keys)
+        # The next batch travels while this one is stored.
+        session.call("basic_qos", prefetch_count=min(2 * limit, 65_535))
+        session.channel.add_on_cancel_callback(lambda _: setattr(self, "_cancelled", True))
+        try:
+            session.call("basic_consume", self.queue, self._on_message, exclusive=self._exclusive)
+        except ChannelClosed as error:
+            if error.code == _ACCESS_REFUSED and "exclusive" in str(error):
+                raise TransportUnavailable(
+                    f'Another consumer has the queue "{self.queue}", and this one stands by.'
+                    ' If the queue has x-single-active-consumer, set the option "exclusive" to False.'
+                ) from None
+            raise
+        return session
+
+    def _on_message(self, channel: object, method: Any, properties: Any, body: bytes) -> None:
+        headers = {
+            as_text(name): as_text(value) for name, value in (properties.headers or {}).items() if value is not None
+        }
+        if properties.content_type:
+            headers["content-type"] = as_text(properties.content_type)
+        headers["routing-key"] = as_text(method.routing_key)
+        self._arrived.append((method.delivery_tag, Received(body, headers, None, as_text(properties.message_id or ""))))
+
+    def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            session.close()

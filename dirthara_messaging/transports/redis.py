@@ -1,0 +1,217 @@
+"""Redis Streams, out and in."""
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import redis
+from redis.connection import parse_url
+
+from ..conf import values
+from ..exceptions import MessageRefused, TransportUnavailable
+from .options import option, timeout_option, url_option
+from .pipelined import Outcome, Outgoing, PipelinedTransport, Suspect
+from .reader import Reader, as_text
+from .wire import Received
+
+logger = logging.getLogger("dirthara_messaging.transports.redis")
+
+FIELD = "event"
+# Redis hangs up on a value over proto-max-bulk-len, which cannot be set lower than this.
+_ALWAYS_FITS_BYTES = 1024 * 1024
+# Every process reads under one name, so restarts leave no consumers behind in the group.
+_CONSUMER = "outbox_consume"
+
+Command = tuple[str | bytes | int, ...]
+
+
+class _Server:
+    """One bare connection. redis-py's client would send a batch again by itself, and reshapes replies by version."""
+
+    def __init__(self, url: object, secret_url: object) -> None:
+        address = url_option(url, secret_url, ("redis", "rediss", "unix"))
+        try:
+            options: dict[str, Any] = parse_url(address)  # type: ignore[no-untyped-call]
+            options.update(protocol=2, decode_responses=False)
+            self._connection: Any = redis.ConnectionPool(**options).make_connection()
+        except (TypeError, ValueError, redis.RedisError):
+            raise ValueError("the URL's query has an option that redis-py does not take") from None
+
+    def run(self, commands: Sequence[Command], timeout: float) -> list[Any]:
+        """The replies to one pipeline. Raises redis.RedisError for the first that is an error."""
+        connection = self._connection
+        connection.socket_timeout = connection.socket_connect_timeout = timeout
+        try:
+            self._drop_if_closed()
+            connection.send_packed_command(connection.pack_commands(commands))
+            return [connection.read_response() for _ in commands]
+        except BaseException:
+            self.close()
+            raise
+
+    def _drop_if_closed(self) -> None:
+        """The server may have closed an idle connection, which is no outage."""
+        self._connection.connect()
+        try:
+            stale = self._connection.can_read()
+        except (redis.ConnectionError, OSError):
+            stale = True
+        if stale:
+            self.close()
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+
+def _outage(error: Exception) -> TransportUnavailable:
+    return TransportUnavailable(f"Redis: {type(error).__name__}: {error}")
+
+
+class RedisTransport(PipelinedTransport):
+    # A batch is one MULTI, which Redis takes whole or not at all, so even one key's rows go together.
+    stops_at_first_failure = True
+
+    def __init__(
+        self,
+        *,
+        stream: str,
+        url: str | None = None,
+        secret_url: str | None = None,
+        max_length: int | None = None,
+        timeout: float = 10,
+    ) -> None:
+        self.timeout = timeout_option(timeout)
+        self._server = _Server(url, secret_url)
+        limit = option("max_length", max_length, values.optional(values.whole(1, 2**53)))
+        trim = (b"MAXLEN", b"~", limit) if limit else ()
+        self._add: Command = (b"XADD", option("stream", stream, values.text).encode(), *trim, b"*", FIELD.encode())
+
+    def transmit(self, messages: Sequence[Outgoing], deadline: float) -> Sequence[Outcome]:
+        commands = [("MULTI",), *((*self._add, body) for _, body in messages), ("EXEC",)]
+        # Connecting, writing and reading may each take this long.
+        timeout = min(self.timeout, self.send_timeout / 5)
+        try:
+            ids = self._server.run(commands, timeout)[-1]
+        except (redis.RedisError, OSError) as error:
+            largest = max(len(body) for _, body in messages)
+            hung_up = isinstance(error, redis.ConnectionError) or "Protocol error" in str(error)
+            if hung_up and largest > _ALWAYS_FITS_BYTES and time.monotonic() < deadline and self._is_up(timeout):
+                refusal = MessageRefused(f"Redis hung up on {largest} bytes. Check its proto-max-bulk-len.")
+                return [Suspect(refusal)] * len(messages)
+            raise _outage(error) from None
+        return [_outage(each) if isinstance(each, Exception) else None for each in ids]
+
+    def _is_up(self, timeout: float) -> bool:
+        try:
+            return bool(self._server.run([("PING",)], timeout))
+        except (redis.RedisError, OSError):
+            return False
+
+    def close(self) -> None:
+        self._server.close()
+
+
+class RedisReader(Reader):
+    """Each batch starts at the group's oldest unacknowledged entry, whichever consumer was given it.
+
+    So a dead consumer's entries are taken over at once and in order. Taking a live one's only makes repeats.
+    """
+
+    def __init__(
+        self,
+        *,
+        stream: str,
+        group: str,
+        url: str | None = None,
+        secret_url: str | None = None,
+        field: str = FIELD,
+        timeout: float = 10,
+    ) -> None:
+        self.stream = option("stream", stream, values.text)
+        self.group = option("group", group, values.text)
+        self._field = option("field", field, values.text).encode()
+        self._timeout = timeout_option(timeout)
+        self._server = _Server(url, secret_url)
+        self._has_backlog = True
+        self._ids: list[bytes] = []
+
+    def receive(self, limit: int, wait: float) -> Sequence[Received]:
+        try:
+            try:
+                entries = self._entries(limit, wait)
+            except redis.ResponseError as error:
+                if not str(error).startswith(("NOGROUP", "UNBLOCKED")):
+                    raise
+                self._create_group()
+                entries = self._entries(limit, wait)
+        except (redis.RedisError, OSError) as error:
+            raise _outage(error) from None
+        self._ids = [entry_id for entry_id, _ in entries]
+        return [self._message(entry_id, fields) for entry_id, fields in entries]
+
+    def acknowledge(self) -> None:
+        try:
+            self._run(("XACK", self.stream, self.group, *self._ids))
+        except (redis.RedisError, OSError) as error:
+            raise _outage(error) from None
+
+    def _run(self, *commands: Command) -> list[Any]:
+        # No read blocks for more than a second.
+        return self._server.run(commands, self._timeout + 1)
+
+    def _read(self, limit: int, start: str, *block: str | int) -> Command:
+        return ("XREADGROUP", "GROUP", self.group, _CONSUMER, "COUNT", limit, *block, "STREAMS", self.stream, start)
+
+    def _entries(self, limit: int, wait: float) -> list[Any]:
+        if self._has_backlog and (entries := self._backlog(limit)):
+            return entries
+        block = max(1, int(min(wait, 1) * 1000))
+        new, (pending, oldest, *_) = self._run(
+            self._read(limit, ">", "BLOCK", block), ("XPENDING", self.stream, self.group)
+        )
+        entries = new[0][1] if new else []
+        self._has_backlog = bool(pending) and not (entries and entries[0][0] == oldest)
+        return self._backlog(limit) if self._has_backlog else entries
+
+    def _backlog(self, limit: int) -> list[Any]:
+        cursor = b"0"
+        while cursor != b"0-0":
+            claim = ("XAUTOCLAIM", self.stream, self.group, _CONSUMER, 0, cursor, "COUNT", 1000, "JUSTID")
+            cursor, _, *deleted = self._run(claim)[0]
+            self._report_lost(deleted[0] if deleted else [])
+        while True:
+            entries: list[Any] = self._run(self._read(limit, "0"))[0][0][1]
+            lost = [entry_id for entry_id, fields in entries if fields is None]
+            if not lost:
+                return entries
+            self._report_lost(lost)
+            self._run(("XACK", self.stream, self.group, *lost))
+
+    def _report_lost(self, ids: Sequence[bytes]) -> None:
+        if ids:
+            logger.error(
+                'Entries were trimmed or deleted from the stream "%s" before the group "%s" acknowledged them: %s',
+                self.stream,
+                self.group,
+                b" ".join(ids).decode(),
+            )
+
+    def _create_group(self) -> None:
+        try:
+            self._run(("XGROUP", "CREATE", self.stream, self.group, "0", "MKSTREAM"))
+        except redis.ResponseError as error:
+            if not str(error).startswith("BUSYGROUP"):
+                raise
+        else:
+            logger.info('Made the group "%s" at the beginning of the stream "%s".', self.group, self.stream)
+
+    def _message(self, entry_id: bytes, fields: list[bytes]) -> Received:
+        if len(fields) == 2 and fields[0] == self._field:
+            return Received(fields[1], position=entry_id.decode())
+        named = dict(zip(fields[::2], fields[1::2], strict=True))
+        body = named.pop(self._field, b"")
+        return Received(body, {as_text(name): as_text(value) for name, value in named.items()}, None, entry_id.decode())
+
+    def close(self) -> None:
+        self._server.close()
