@@ -16,7 +16,9 @@ from ..correlation import Cause, current_cause
 from ..envelope import Envelope
 from ..exceptions import InvalidHandler
 from ..registry import Catalog
+from ..schema import SOURCE_PREFIX
 from .batch import Batch, Interrupted, StopBatch
+from .inbox import read_again
 from .store import Store
 from .store.claim import Claim
 from .store.due import Scope
@@ -27,8 +29,8 @@ CONFLICT_RERUNS = 8
 
 
 def scope_of(catalog: Catalog, destination: Destination) -> Scope:
-    """A remote destination takes any row; a local one leaves what it cannot read to newer code."""
-    if not destination.is_local:
+    """A remote destination or a source takes any row; a local one leaves what it cannot read to newer code."""
+    if not destination.is_local or destination.name.startswith(SOURCE_PREFIX):
         return Scope(destination.name)
     kinds = [catalog.types[cls] for cls in catalog.handlers_at(destination.name)]
     return Scope.of_names(destination.name, {name: kind.version for kind in kinds for name in kind.names})
@@ -66,7 +68,7 @@ class LocalDelivery:
                 if self._lock_early and not lock_row(store, claim, row_id):
                     raise StopBatch
                 session = connection.connection
-                self._run_handlers(envelope)
+                self._run_handlers(store, envelope)
                 if connection.needs_rollback:
                     raise TransactionManagementError(
                         "The handler returned from a broken transaction, so its writes were rolled back."
@@ -86,7 +88,10 @@ class LocalDelivery:
                 raise Interrupted from error
             raise
 
-    def _run_handlers(self, envelope: Envelope) -> None:
+    def _run_handlers(self, store: Store, envelope: Envelope) -> None:
+        if envelope.destination.startswith(SOURCE_PREFIX):
+            read_again(self.catalog, store, envelope)
+            return
         kind = self.catalog.by_name[envelope.name]
         message = kind.decode(envelope.version, envelope.payload)
         for handler in self.catalog.handlers_at(envelope.destination)[kind.cls]:

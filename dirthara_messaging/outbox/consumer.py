@@ -1,0 +1,140 @@
+"""One source's loop: receive a batch, commit its rows, acknowledge."""
+
+import logging
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import closing, suppress
+
+from django.db import Error, IntegrityError
+
+from ..conf.problems import suggest
+from ..exceptions import ConfigurationError, DispatchError, OutboxDisabled, TransportUnavailable
+from ..registry import Catalog
+from ..text import describe
+from ..transports import Reader
+from ..transports.loading import build_reader
+from .databases import outbox_aliases, require_outbox_alias
+from .dispatcher.pool import Pool
+from .inbox import Arrival, Inbox
+
+logger = logging.getLogger("dirthara_messaging")
+
+_WAIT_SECONDS = 0.25
+_MAX_PAUSE_SECONDS = 5
+# How long a stop waits for the batch under way. What is cut short was not acknowledged, and comes again.
+_GRACE_SECONDS = 5
+
+
+class Consumer:
+    def __init__(self, catalog: Catalog, name: str, *, once: bool = False, batch_size: int | None = None) -> None:
+        settings = catalog.settings
+        if not settings.enabled:
+            raise OutboxDisabled('The outbox is off. Set DIRTHARA_MESSAGING["ENABLED"] to True to consume.')
+        if name.strip() not in settings.sources:
+            remedy = suggest(name, settings.sources) if settings.sources else 'Add it to DIRTHARA_MESSAGING["SOURCES"].'
+            raise ConfigurationError(f'There is no source "{name}". {remedy}')
+        self.source = settings.sources[name.strip()]
+        self.alias = require_outbox_alias(self.source.database or outbox_aliases()[0])
+        self.once = once
+        self.batch_size = batch_size or settings.policy.batch_size
+        self.totals: Counter[str] = Counter()
+        self._inbox = Inbox(catalog, self.source)
+        self._pool = Pool(self.alias, 1, max(2.0, settings.policy.lease_seconds))
+        self._stop_by: float | None = None
+        self._down_since: float | None = None
+
+    def request_stop(self) -> None:
+        """Safe in a signal handler, as it takes no lock."""
+        self._stop_by = self._stop_by or time.monotonic() + _GRACE_SECONDS
+
+    def run(self, on_tick: Callable[[], object] = lambda: None) -> None:
+        """The work is done in a thread, so that this one can end a silent database call, and can always stop."""
+        ended: Future[None] = Future()
+
+        def work() -> None:
+            try:
+                with closing(self._pool.links[0]):
+                    self._work()
+            except BaseException as error:
+                ended.set_exception(error)
+            else:
+                ended.set_result(None)
+
+        threading.Thread(target=work, name=f"outbox source {self.source.name}", daemon=True).start()
+        try:
+            while not wait([ended], _WAIT_SECONDS).done:
+                if self._stop_by and time.monotonic() > self._stop_by:
+                    return
+                self._pool.links[0].cut_if_silent()
+                on_tick()
+        finally:
+            self.request_stop()
+        ended.result()
+
+    def _work(self) -> None:
+        with self._pool.borrow() as store:
+            store.require_migrated()
+        while not self._stop_by:
+            reader = build_reader(self.source)
+            try:
+                self._consume(reader)
+                return
+            except Exception as error:
+                # A reader's own mistake is waited out too: the messages stay with the broker.
+                failure = error
+                if isinstance(error, DispatchError):
+                    raise
+            finally:
+                with suppress(Exception):
+                    reader.close()
+            self._pause(f'The source "{self.source.name}"', failure)
+
+    def _consume(self, reader: Reader) -> None:
+        while not self._stop_by:
+            messages = reader.receive(self.batch_size, 0.05 if self.once else _WAIT_SECONDS)
+            if messages:
+                if not self._store([self._inbox.read(message, reader.parse) for message in messages]):
+                    return
+                reader.acknowledge()
+            elif self.once and reader.is_drained():
+                return
+            if self._down_since is not None:
+                lasted, self._down_since = time.monotonic() - self._down_since, None
+                logger.warning('The source "%s" flows again after %.1f s.', self.source.name, lasted)
+
+    def _store(self, arrivals: Sequence[Arrival]) -> bool:
+        """Keep trying, since no later batch may pass this one. False when stopped first."""
+        clashes = 0
+        while True:
+            try:
+                with self._pool.borrow() as store:
+                    self.totals.update(self._inbox.store(store, arrivals))
+                return True
+            except Error as error:
+                if self._stop_by:
+                    return False
+                # A clash is another source, or a replay, that stored one of these ids just now.
+                clashes += isinstance(error, IntegrityError)
+                if self._pool.links[0].store.dialect.is_conflict(error) or (
+                    isinstance(error, IntegrityError) and clashes < 10
+                ):
+                    time.sleep(random.uniform(0, 0.05))
+                else:
+                    self._pause(f'The database "{self.alias}"', error)
+
+    def _pause(self, what: str, error: Exception) -> None:
+        text = describe(error, self.source.secrets)
+        summary = text.partition("\n")[0]
+        if self.once:
+            raise DispatchError(f"{what} is down, and its messages wait: {summary}") from None
+        if self._down_since is None:
+            self._down_since = time.monotonic()
+            logger.error("%s is down: %s", what, summary if isinstance(error, TransportUnavailable | Error) else text)
+        now = time.monotonic()
+        until = now + min(0.1 + (now - self._down_since) / 2, _MAX_PAUSE_SECONDS)
+        while not self._stop_by and time.monotonic() < until:
+            time.sleep(0.05)

@@ -1,0 +1,216 @@
+"""Turn what a source's reader received into rows, once for each CloudEvents source and id.
+
+A wanted message becomes a row for its handler and for each projection. Any other is kept whole at the source's
+own destination: delivered if it was ignored, failed if it is malformed. Retry and replay read such a row again.
+"""
+
+import hashlib
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+from django.db import router
+
+from ..conf import Destination, Problems, Source
+from ..conf.problems import Mistake, suggest
+from ..envelope import Envelope, derived_message_id
+from ..exceptions import InvalidOption, MessageTooLarge, MessagingError, PermanentFailure, UnreadableMessage, dotted
+from ..registry import Catalog
+from ..schema import LOCAL, MAX_HEADER_BYTES, MAX_NAME_LENGTH, MAX_VERSION, SOURCE_PREFIX, Phase
+from ..text import describe, printable
+from ..transports import CloudEvent, Received
+from ..transports.loading import build_reader, try_reader
+from ..transports.wire import is_json
+from . import kept, options, wakeup
+from .publisher import CHUNK_BYTES, CHUNK_ROWS
+from .store import Store
+from .store.inbound import stored_ids, write_note
+from .store.insert import NewRow, insert
+
+logger = logging.getLogger("dirthara_messaging")
+
+MALFORMED = "(malformed)"
+IGNORED = 'Ignored: its type is not in the source\'s "TYPES". List it there, then replay this row.'
+# Room for a sender's own headers at their limit, and the CloudEvents attributes.
+MAX_INBOUND_HEADER_BYTES = 4 * MAX_HEADER_BYTES
+
+_OUTCOMES = {Phase.READY: "stored", Phase.DELIVERED: "ignored", Phase.FAILED: "malformed"}
+
+
+class Arrival(NamedTuple):
+    """One received message, as the rows that it is to become."""
+
+    message_id: str
+    rows: list[NewRow]
+    phase: Phase = Phase.READY
+    note: str = ""
+
+
+class Inbox:
+    def __init__(self, catalog: Catalog, source: Source) -> None:
+        self.source = source
+        self.destination = SOURCE_PREFIX + source.name
+        self._wanted = {
+            name: (kind, receivers, min(each.policy.max_payload_bytes for each in receivers))
+            for name, kind in catalog.inbound[source.name].items()
+            if (receivers := receivers_of(catalog, kind.cls))
+        }
+
+    def read(self, message: Received, parse: Callable[[Received], CloudEvent]) -> Arrival:
+        """Never raises: whatever the bytes, and whatever `parse` does with them, there is a row."""
+        try:
+            return self._read(message, parse)
+        except Exception as error:
+            # Ours need no traceback. One from a project's own parse() does.
+            note = describe(
+                error.with_traceback(None) if isinstance(error, MessagingError) else error, self.source.secrets
+            )
+        record = kept.keep(message)
+        # Not the sender's id, so that a corrected message under that id is no repeat.
+        digest = hashlib.sha256(record).hexdigest()
+        rows = [
+            self._own_row(derived_message_id(MALFORMED, self.source.name, digest, str(number)), MALFORMED, part)
+            for number, part in enumerate(kept.in_parts(record))
+        ]
+        return Arrival(rows[0].message_id, rows, Phase.FAILED, note)
+
+    def _read(self, message: Received, parse: Callable[[Received], CloudEvent]) -> Arrival:
+        event = parse(message)
+        if not (event.id and event.source and type(event.version) is int and 0 < event.version <= MAX_VERSION):
+            raise UnreadableMessage("parse() must give the event an id, a source and a whole version from 1.")
+        message_id = derived_message_id("inbound", event.source, event.id)
+        if event.type not in self._wanted:
+            if len(record := kept.keep(message)) > kept.ROW_BYTES:
+                raise MessageTooLarge(f"The message takes {len(message.body)} bytes, more than one row can keep.")
+            name = printable(event.type[:MAX_NAME_LENGTH])[:MAX_NAME_LENGTH]
+            return Arrival(message_id, [self._own_row(message_id, name, record.decode())], Phase.DELIVERED, IGNORED)
+        kind, receivers, limit = self._wanted[event.type]
+        size = len(event.data)
+        if size > limit:
+            raise MessageTooLarge(
+                f"The data of {kind.name} takes {size} bytes, over MAX_PAYLOAD_BYTES ({limit}). Raise that, then retry."
+            )
+        # The JSON check passes over the bytes inside strings.
+        payload = event.data.decode(errors="ignore")
+        if not is_json(event.data) or (len(payload) != size and payload.encode() != event.data):
+            raise UnreadableMessage(f"The data of {kind.name} is not JSON in UTF-8.")
+        rest = (_key(event.key), *options.header_columns(event.headers, MAX_INBOUND_HEADER_BYTES))
+        rows = [NewRow(message_id, each.name, kind.name, event.version, size, payload, *rest) for each in receivers]
+        return Arrival(message_id, rows)
+
+    def _own_row(self, message_id: str, name: str, payload: str) -> NewRow:
+        return NewRow(message_id, self.destination, name, 1, len(payload.encode()), payload)
+
+    def store(self, store: Store, arrivals: Sequence[Arrival]) -> Counter[str]:
+        """Commit those that are no repeats, and count what became of them. After a database error, call it again."""
+        with store.transaction():
+            # Consumers of one source take turns, so that a key's rows get their ids in the broker's order.
+            store.lock_destination(self.destination)
+            # A row for any receiver is the memory. That another source ignored the message is not.
+            seen = {
+                message_id
+                for message_id, destination in stored_ids(store, [arrival.message_id for arrival in arrivals])
+                if destination == self.destination or not destination.startswith(SOURCE_PREFIX)
+            }
+            new = []
+            for arrival in arrivals:
+                if arrival.message_id not in seen:
+                    seen.add(arrival.message_id)
+                    new.append(arrival)
+            destinations = _insert(store, new)
+        wakeup.notify(store, destinations)
+        for arrival in new:
+            if arrival.phase is Phase.FAILED:
+                logger.error(
+                    'A message from "%s" is kept as the failed row %s: %s',
+                    self.source.name,
+                    arrival.message_id,
+                    arrival.note.partition("\n")[0],
+                    extra={"message_id": arrival.message_id, "destination": self.destination},
+                )
+        return Counter(_OUTCOMES[arrival.phase] for arrival in new) + Counter(repeated=len(arrivals) - len(new))
+
+
+def _insert(store: Store, arrivals: Sequence[Arrival], *, skip_repeats: bool = False) -> set[str]:
+    """Return the destinations that now have something to do."""
+    chunks: dict[tuple[Phase, str], list[list[NewRow]]] = defaultdict(lambda: [[]])
+    sizes: Counter[tuple[Phase, str]] = Counter()
+    for _, rows, phase, note in arrivals:
+        parts = chunks[group := (phase, note)]
+        for row in rows:
+            size = row.size + len(row.headers or "") + len(row.key or "")
+            if parts[-1] and (len(parts[-1]) == CHUNK_ROWS or sizes[group] + size > CHUNK_BYTES):
+                parts.append([])
+                sizes[group] = 0
+            parts[-1].append(row)
+            sizes[group] += size
+    for (phase, note), parts in chunks.items():
+        for part in parts:
+            # An operator may have discarded some parts of a malformed message and left others.
+            skip = skip_repeats or phase is Phase.FAILED
+            insert(store, part, deduplicated=True, skip_repeats=skip, phase=phase, note=note)
+    return {row.destination for part in chunks.get((Phase.READY, ""), ()) for row in part}
+
+
+def _key(key: str | None) -> str | None:
+    try:
+        return options.key_text(key, "The key")
+    except InvalidOption:
+        if not isinstance(key, str):
+            raise
+        return f"sha256:{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()}"
+
+
+def receivers_of(catalog: Catalog, cls: type) -> list[Destination]:
+    """Its projections, and its handler at the local destination that the class is routed to. Never a remote one."""
+    if cls not in catalog.handlers[LOCAL]:
+        return catalog.projections_of(cls)
+    routed = [catalog.routes.get(cls), *(catalog.destinations[name] for name in catalog.events.get(cls, ()))]
+    local = next((each for each in routed if each and each.is_local), catalog.destinations[LOCAL])
+    return [local, *catalog.projections_of(cls)]
+
+
+def read_again(catalog: Catalog, store: Store, envelope: Envelope) -> None:
+    """The handler of a source's own rows: read the kept message with today's settings and code."""
+    inbox = Inbox(catalog, catalog.settings.sources[envelope.destination.removeprefix(SOURCE_PREFIX)])
+    try:
+        message = kept.restore(envelope.payload)
+    except UnreadableMessage as error:
+        raise PermanentFailure(str(error)) from None
+    with closing(build_reader(inbox.source)) as reader:
+        arrival = inbox.read(message, reader.parse)
+    if arrival.phase is Phase.FAILED:
+        raise PermanentFailure(arrival.note.partition("\n")[0])
+    if arrival.phase is Phase.DELIVERED:
+        note = IGNORED
+    elif all(destination.startswith(SOURCE_PREFIX) for _, destination in stored_ids(store, [arrival.message_id])):
+        wakeup.after_commit(store, _insert(store, [arrival], skip_repeats=True))
+        note = f"Read again, and stored for its receivers as {arrival.message_id}."
+    else:
+        note = f"Read again: its receivers already have it as {arrival.message_id}."
+    write_note(store, envelope.id, envelope.destination, note)
+
+
+def check_sources(catalog: Catalog, problems: Problems) -> None:
+    from ..models import OutboxMessage
+
+    aliases = catalog.settings.databases or (router.db_for_write(OutboxMessage),)
+    for source in catalog.settings.sources.values():
+        place = ("SOURCES", source.name)
+        if source.transport and (reader := try_reader(source, problems)):
+            reader.close()
+        if source.database is None and len(aliases) > 1:
+            problems.add(Mistake.BAD_DATABASE, place, f'needs a "DATABASE" for its rows: {" or ".join(aliases)}.')
+        elif source.database not in (None, *aliases):
+            complaint = f'is "{source.database}", which has no outbox. {suggest(source.database, aliases)}'
+            problems.add(Mistake.BAD_DATABASE, (*place, "DATABASE"), complaint)
+        for name, kind in catalog.inbound[source.name].items():
+            if not receivers_of(catalog, kind.cls):
+                problems.add(
+                    Mistake.NO_HANDLER,
+                    (*place, "TYPES", name),
+                    f"is {dotted(kind.cls)}, but nothing handles it. Write a @message_handler or a"
+                    " @projection_handler for it in the module `messaging` of an installed app.",
+                )

@@ -1,0 +1,22 @@
+"""What the inbox reads and changes, beside inserting."""
+
+from collections.abc import Collection
+
+from ...schema import MESSAGE_TABLE
+from .store import Store
+
+
+def stored_ids(store: Store, message_ids: Collection[str]) -> list[tuple[str, str]]:
+    """The message id and destination of every row that has one of these ids."""
+    # The ids are our own UUIDs. As literals they cost a fraction of what parameters do.
+    listed = "','".join(message_ids)
+    return store.rows(
+        f"SELECT {store.dialect.message_id}, destination FROM {MESSAGE_TABLE} WHERE message_id IN ('{listed}')"
+    )
+
+
+def write_note(store: Store, message_id: str, destination: str, note: str) -> None:
+    store.run(
+        f"UPDATE {MESSAGE_TABLE} SET last_error = %s WHERE message_id = %s AND destination = %s",
+        [note, message_id, destination],
+    )
