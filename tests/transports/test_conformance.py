@@ -13,10 +13,9 @@ from dirthara_messaging.transports.rabbitmq import RabbitMQReader, RabbitMQTrans
 from dirthara_messaging.transports.redis import RedisReader, RedisTransport
 from dirthara_messaging.transports.webhook import WebhookTransport
 
+from .helpers import SIGNING_SECRET
 from .servers import Endpoint, KafkaMock
 from .streams import KafkaTopic, RabbitQueue, RedisStream
-
-SIGNING_SECRET = "whsec_" + "A" * 32
 
 
 class BrokerConformance(TransportConformance, ReaderConformance):

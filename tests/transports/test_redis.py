@@ -1,0 +1,111 @@
+import pytest
+
+from dirthara_messaging.exceptions import MessageRefused, TransportUnavailable
+from dirthara_messaging.testing.conformance import deliver, make_envelope
+
+from .helpers import numbers, reader_of, transport_to
+from .servers import Redis
+from .streams import RedisStream
+
+pytestmark = pytest.mark.service("redis")
+
+
+@pytest.fixture
+def stream(enter):
+    return enter(RedisStream())
+
+
+@pytest.fixture
+def private(enter):
+    return enter(RedisStream(enter(Redis(proto_max_bulk_len="1mb")).url))
+
+
+def bodies(reader, limit=100):
+    return [message.body for message in reader.receive(limit, 0.01)]
+
+
+def test_nothing_is_trimmed_unless_asked(enter, stream):
+    deliver(enter(transport_to(stream)), [make_envelope(number) for number in range(2000)])
+    assert stream.client.xlen(stream.name) == 2000
+    deliver(enter(transport_to(stream, max_length="500")), [make_envelope()])
+    assert 500 <= stream.client.xlen(stream.name) < 1000
+
+
+def test_one_keys_rows_go_in_one_exchange(enter, private):
+    deliver(enter(transport_to(private)), [make_envelope(number, key="hot") for number in range(300)])
+    assert private.client.info("commandstats")["cmdstat_exec"]["calls"] == 1
+    assert numbers(private.take()) == list(range(300))
+
+
+def test_full_memory_is_an_outage_that_takes_no_part_of_a_batch(enter, private):
+    transport, batch = enter(transport_to(private)), [make_envelope(number, key="k") for number in range(2000)]
+    private.client.config_set("maxmemory", private.client.info("memory")["used_memory"] + 200_000)
+    outcomes = transport.send_batch(batch)
+    assert {type(outcome) for outcome in outcomes} == {TransportUnavailable}
+    assert "maxmemory" in str(outcomes[0])
+    private.client.config_set("maxmemory", 0)
+    assert private.take() == []
+    assert len(deliver(transport, batch).delivered) == 2000
+
+
+def test_a_key_of_another_type_is_an_outage(enter, stream):
+    stream.client.set(stream.name, "text")
+    with pytest.raises(TransportUnavailable, match="WRONGTYPE"):
+        enter(transport_to(stream)).send(make_envelope())
+
+
+def test_a_value_that_redis_hangs_up_on_is_no_outage(enter, private):
+    transport = enter(transport_to(private))
+    sent = [make_envelope(0), make_envelope(payload=b'"%s"' % (b"x" * 5_000_000)), make_envelope(2)]
+    batch = deliver(transport, sent)
+    assert (batch.delivered, batch.outages, type(batch.errors[1])) == ([0], {}, MessageRefused)
+    transport.send(sent[2])
+    assert numbers(private.take()) == [0, 2]
+
+
+def test_a_connection_that_the_server_closed_is_no_outage(enter, private):
+    transport = enter(transport_to(private))
+    transport.send(make_envelope(0))
+    assert private.client.client_kill_filter(_type="normal", skipme=True) == 1
+    transport.send(make_envelope(1))
+    assert numbers(private.take()) == [0, 1]
+
+
+def test_a_stream_that_is_deleted_and_written_again_skips_nothing(enter, stream):
+    reader = enter(reader_of(stream))
+    stream.put(b"1")
+    assert bodies(reader) == [b"1"]
+    stream.client.delete(stream.name)
+    stream.put(b"2", b"3")
+    reader.acknowledge()
+    assert bodies(reader) == [b"2", b"3"]
+
+
+def test_a_dead_consumers_entries_come_first_and_a_trimmed_one_is_logged(enter, stream, caplog):
+    stream.put(b"1", b"2", b"3", b"4")
+    stream.client.xgroup_create(stream.name, "tests", "0")
+    ((_, taken),) = stream.client.xreadgroup("tests", "dead", {stream.name: ">"}, count=3)
+    stream.client.xtrim(stream.name, maxlen=3, approximate=False)
+    reader = enter(reader_of(stream))
+    for expected in ([b"2", b"3"], [b"4"]):
+        assert bodies(reader) == expected
+        reader.acknowledge()
+    assert taken[0][0].decode() in caplog.text
+    assert stream.client.xpending(stream.name, "tests")["pending"] == 0
+
+
+def test_a_reader_never_passes_what_another_has_not_acknowledged(enter, stream):
+    first, second = enter(reader_of(stream)), enter(reader_of(stream))
+    assert bodies(second) == []
+    stream.put(b"1", b"2", b"3", b"4")
+    assert bodies(first, 2) == [b"1", b"2"]
+    for expected in ([b"1", b"2", b"3"], [b"4"]):
+        assert bodies(second, 3) == expected
+        second.acknowledge()
+
+
+def test_the_other_fields_of_an_entry_are_its_headers(enter, stream):
+    entry_id = stream.client.xadd(stream.name, {"payload": b"{}", "ce_id": "1", b"\xff": b"\xfe"})
+    (message,) = enter(reader_of(stream, field="payload")).receive(10, 0.01)
+    assert (message.body, message.position) == (b"{}", entry_id.decode())
+    assert message.headers == {"ce_id": "1", "\\xff": "\\xfe"}
