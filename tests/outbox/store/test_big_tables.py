@@ -1,0 +1,123 @@
+"""What a claim costs, counted by the database itself, so that a busy machine changes nothing."""
+
+import tracemalloc
+from contextlib import closing, contextmanager, nullcontext
+
+import pytest
+from django.db import connection
+
+from dirthara_messaging.outbox.retention import Pruner, expired_rows
+from dirthara_messaging.outbox.store import Store, claim
+from dirthara_messaging.outbox.store.claim import Claimer
+from dirthara_messaging.outbox.store.due import Scope
+from dirthara_messaging.outbox.store.prune import PRUNE_BATCH
+from dirthara_messaging.outbox.store.settle import settle
+from dirthara_messaging.registry import get_catalog
+from dirthara_messaging.schema import MESSAGE_TABLE
+from tests.support.bulk import analyze, fill
+from tests.support.outbox import rows
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+PAGES_READ = f"""
+    SELECT SUM(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE relname LIKE '{MESSAGE_TABLE[:15]}%%'
+"""
+
+
+class CountingStore(Store):
+    """Adds up pages read on PostgreSQL, rows read on MySQL, and virtual machine steps on SQLite."""
+
+    work = 0
+
+    @contextmanager
+    def transaction(self):
+        with super().transaction():
+            before = self._reading()
+            yield
+            self.work += self._reading() - before
+        if connection.vendor == "sqlite":
+            connection.connection.set_progress_handler(None, 0)
+
+    def _reading(self):
+        if connection.vendor == "postgresql":
+            return int(self.column(PAGES_READ)[0])
+        if connection.vendor == "mysql":
+            status = self.rows("SHOW SESSION STATUS WHERE Variable_name REGEXP '^Handler_(read|icp_att)'")
+            return sum(int(value) for _, value in status)
+        connection.connection.set_progress_handler(self._step, 100)
+        return 0
+
+    def _step(self):
+        self.work += 1
+
+
+def new_claimer():
+    return Claimer(Scope("remote"), "tests", "worker", 30)
+
+
+def cost_of_a_batch(claimer, size=100):
+    store = CountingStore(connection)
+    batch = claimer.claim(store, size)
+    assert len(batch.ids) == rows.processing().filter(destination="remote").count() == size
+    assert settle(store, batch, batch.ids, {}, {}).delivered == size
+    return store.work
+
+
+@pytest.mark.parametrize("size", [20_000, pytest.param(1_000_000, marks=[pytest.mark.slow, pytest.mark.timeout(900)])])
+@pytest.mark.parametrize(
+    "shape",
+    [{"shape": "delivered"}, {"shape": "due"}, {"shape": "scheduled"}, {"shape": "due", "destination": "other"}],
+    ids=["delivered", "due", "scheduled", "another destination"],
+)
+def test_a_claim_costs_what_its_batch_costs(shape, size):
+    fill(size // 100, **shape, keys=50)
+    fill(400, "due", keys=50, spread=7_200)
+    analyze()
+    small = cost_of_a_batch(new_claimer())
+
+    fill(size - size // 100, **shape, keys=50)
+    with_stale_statistics = cost_of_a_batch(new_claimer())
+    analyze()
+
+    assert 0 < max(with_stale_statistics, cost_of_a_batch(new_claimer())) <= 2 * small
+
+
+def test_statistics_from_an_empty_table_do_not_widen_a_claim():
+    analyze()
+    fill(300, "due")
+    small = cost_of_a_batch(new_claimer(), 10)
+    fill(20_000, "due")
+    assert cost_of_a_batch(new_claimer(), 10) <= 2 * small
+
+
+@pytest.mark.only_on("postgresql")
+@pytest.mark.parametrize("size", [20_000, pytest.param(200_000, marks=pytest.mark.slow)])
+def test_an_old_snapshot_does_not_slow_unkeyed_claims(monkeypatch, size):
+    monkeypatch.setattr(claim, "RESCAN_SECONDS", 3_600)
+    fill(size + 1_000, "due")
+    claimer, store = new_claimer(), Store(connection)
+    with closing(connection.copy()) as report, report.cursor() as cursor:
+        cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        first = cost_of_a_batch(claimer, 500)
+        for _ in range(size // 500):
+            batch = claimer.claim(store, 500)
+            settle(store, batch, batch.ids, {}, {})
+        assert cost_of_a_batch(claimer, 500) <= 1.5 * first
+
+
+def test_pruning_takes_short_batches_in_flat_memory_and_only_delivered_rows(configure):
+    configure(RETENTION_SECONDS=0)
+    fill(20_500, "delivered", payload_bytes=1_000)
+    for shape in ("due", "failed", "scheduled"):
+        fill(10, shape)
+    pruner = Pruner(expired_rows(get_catalog()), lambda: nullcontext(Store(connection)))
+
+    tracemalloc.start()
+    try:
+        batches = list(pruner.messages())
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+    assert (sum(batches), max(batches), rows.count()) == (20_500, PRUNE_BATCH, 30)
+    assert peak < 2_000_000
