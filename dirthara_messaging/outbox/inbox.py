@@ -92,9 +92,7 @@ class Inbox:
             raise MessageTooLarge(
                 f"The data of {kind.name} takes {size} bytes, over MAX_PAYLOAD_BYTES ({limit}). Raise that, then retry."
             )
-        # The JSON check passes over the bytes inside strings.
-        payload = event.data.decode(errors="ignore")
-        if not is_json(event.data) or (len(payload) != size and payload.encode() != event.data):
+        if (payload := _json_text(event.data)) is None:
             raise UnreadableMessage(f"The data of {kind.name} is not JSON in UTF-8.")
         rest = (_key(event.key), *options.header_columns(event.headers, MAX_INBOUND_HEADER_BYTES))
         rows = [NewRow(message_id, each.name, kind.name, event.version, size, payload, *rest) for each in receivers]
@@ -152,6 +150,13 @@ def _insert(store: Store, arrivals: Sequence[Arrival], *, skip_repeats: bool = F
             skip = skip_repeats or phase is Phase.FAILED
             insert(store, part, deduplicated=True, skip_repeats=skip, phase=phase, note=note)
     return {row.destination for part in chunks.get((Phase.READY, ""), ()) for row in part}
+
+
+def _json_text(data: bytes) -> str | None:
+    try:
+        return data.decode() if is_json(data) else None
+    except UnicodeDecodeError:
+        return None
 
 
 def _key(key: str | None) -> str | None:

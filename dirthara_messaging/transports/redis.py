@@ -175,18 +175,18 @@ class RedisReader(Reader):
         return self._backlog(limit) if self._has_backlog else entries
 
     def _backlog(self, limit: int) -> list[Any]:
-        cursor = b"0"
-        while cursor != b"0-0":
-            claim = ("XAUTOCLAIM", self.stream, self.group, _CONSUMER, 0, cursor, "COUNT", 1000, "JUSTID")
-            cursor, _, *deleted = self._run(claim)[0]
+        cursor, claimed = b"0", 0
+        while cursor != b"0-0" and claimed < limit:
+            claim = ("XAUTOCLAIM", self.stream, self.group, _CONSUMER, 0, cursor, "COUNT", limit, "JUSTID")
+            cursor, ids, *deleted = self._run(claim)[0]
+            claimed += len(ids)
             self._report_lost(deleted[0] if deleted else [])
-        while True:
-            entries: list[Any] = self._run(self._read(limit, "0"))[0][0][1]
-            lost = [entry_id for entry_id, fields in entries if fields is None]
-            if not lost:
-                return entries
+        entries: list[Any] = self._run(self._read(limit, "0"))[0][0][1]
+        # Before 7.0 Redis leaves deleted entries pending, and any version may trim between the two commands.
+        if lost := [entry_id for entry_id, fields in entries if fields is None]:
             self._report_lost(lost)
             self._run(("XACK", self.stream, self.group, *lost))
+        return [entry for entry in entries if entry[1] is not None]
 
     def _report_lost(self, ids: Sequence[bytes]) -> None:
         if ids:
