@@ -59,6 +59,6 @@ def lint(arguments: list[str]) -> None:
 
 if __name__ == "__main__":
     tasks = {"demo": demo, "test": test, "lint": lint}
-    if sys.version_info < (3, 11) or len(sys.argv) < 2 or sys.argv[1] not in tasks:  # noqa: UP036
+    if sys.version_info < (3, 11) or len(sys.argv) < 2 or sys.argv[1] not in tasks:
         sys.exit(__doc__)
     tasks[sys.argv[1]](sys.argv[2:])

@@ -8,6 +8,7 @@ from django.db import connections, router
 from .conf import Problems, Settings, read_settings
 from .conf.problems import Mistake, suggest
 from .exceptions import dotted
+from .outbox.inbox import check_sources
 from .outbox.store.dialects import DIALECTS
 from .publishing import publisher_for
 from .registry import Catalog, build_catalog
@@ -26,6 +27,7 @@ def check_settings(**kwargs: Any) -> list[CheckMessage]:
     catalog = build_catalog(settings, problems)
     _check_destinations(catalog, problems)
     _check_handlers(catalog, problems)
+    check_sources(catalog, problems)
     _check_databases(settings, problems)
     return as_errors(problems)
 

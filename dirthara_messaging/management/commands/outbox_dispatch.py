@@ -1,13 +1,10 @@
-import sys
-from contextlib import ExitStack
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 from django.db import connections
-from tqdm import tqdm
 
 from ...conf import values
 from ...conf.parse import POLICY
@@ -15,7 +12,8 @@ from ...exceptions import dotted
 from ...outbox.dispatcher import Dispatcher
 from ...outbox.dispatcher.supervisor import GRACE_SECONDS
 from ...registry import Catalog, get_catalog
-from ..base import MessagingCommand, argument, stop_on_signals, visible_logs
+from ..base import MessagingCommand, argument
+from ..service import add_heartbeat_option, running
 
 
 class Command(MessagingCommand):
@@ -50,12 +48,7 @@ class Command(MessagingCommand):
             metavar="SECONDS",
             help="How long a stop waits for sends that are under way. Default: %(default)s.",
         )
-        add(
-            "--heartbeat-file",
-            type=Path,
-            metavar="PATH",
-            help="Touch this file several times a second while the dispatcher is alive, for a health check.",
-        )
+        add_heartbeat_option(parser)
         add(
             "--metrics-port",
             type=argument(values.whole(1, 65535)),
@@ -83,38 +76,22 @@ class Command(MessagingCommand):
                 "The dispatcher cannot see rows of the open transaction."
                 " In a TestCase use dirthara_messaging.testing.drain_outbox()."
             )
-        verbose, totals, heartbeat = (
-            options["verbosity"] > 0,
-            dispatcher.runtime.totals,
-            options["heartbeat_file"],
-        )
-        with ExitStack() as stack:
-            stack.enter_context(stop_on_signals(dispatcher.request_stop))
-            stack.enter_context(visible_logs(options["verbosity"]))
-            if options["metrics_port"]:
-                stack.enter_context(_metrics(options["metrics_host"], options["metrics_port"]))
-            if heartbeat:
-                _touch(heartbeat := Path(heartbeat))
-                stack.callback(heartbeat.unlink, missing_ok=True)
-            # The system checks may have connected, and that connection would count against MAX_CONNECTIONS.
-            connections.close_all()
+        verbose, totals, port = options["verbosity"] > 0, dispatcher.runtime.totals, options["metrics_port"]
+        # The system checks may have connected, and that connection would count against MAX_CONNECTIONS.
+        connections.close_all()
+        try:
+            with (
+                _metrics(options["metrics_host"], port) if port else nullcontext(),
+                running(options, dispatcher.request_stop, lambda: totals["delivered"]) as tick,
+            ):
+                if verbose:
+                    self._introduce(dispatcher)
+                dispatcher.run(tick)
+        finally:
             if verbose:
-                self._introduce(dispatcher)
-                stack.callback(
-                    lambda: self.stdout.write(
-                        f"Delivered {totals['delivered']}, retried {totals['retried']}, failed {totals['failed']}."
-                    )
+                self.stdout.write(
+                    f"Delivered {totals['delivered']}, retried {totals['retried']}, failed {totals['failed']}."
                 )
-            shown = verbose and options["once"] and sys.stderr.isatty()
-            bar = stack.enter_context(tqdm(unit=" messages", delay=1, leave=False)) if shown else None
-
-            def on_tick() -> None:
-                if bar is not None:
-                    bar.update(totals["delivered"] - bar.n)
-                if heartbeat:
-                    _touch(heartbeat)
-
-            dispatcher.run(on_tick)
         if options["once"] and dispatcher.unreachable:
             raise CommandError(f"Down: {', '.join(dispatcher.unreachable)}. The rows wait, with no attempt spent.")
 
@@ -144,13 +121,6 @@ def _with_batch_size(catalog: Catalog, size: int | None) -> Catalog:
             for name, each in catalog.destinations.items()
         }
     return catalog
-
-
-def _touch(path: Path) -> None:
-    try:
-        path.touch()
-    except OSError as error:
-        raise CommandError(f"Cannot write the heartbeat file {path}: {error.strerror}.") from None
 
 
 def _metrics(host: str, port: int) -> Any:
