@@ -35,6 +35,9 @@ class Count(NamedTuple):
         return f"{self.value:,}{'+' if self.capped and self else ''}"
 
 
+NO_ROWS = Count()
+
+
 @dataclass(frozen=True)
 class Backlog:
     """A destination's unfinished rows. Due, scheduled, held, processing and failed do not overlap."""
@@ -43,15 +46,15 @@ class Backlog:
     # Whether this process's settings and handlers know the destination, and whether a dispatcher would serve it.
     known: bool
     dispatched: bool
-    due: Count = Count()
-    scheduled: Count = Count()
-    held: Count = Count()
-    processing: Count = Count()
-    failed: Count = Count()
+    due: Count = NO_ROWS
+    scheduled: Count = NO_ROWS
+    held: Count = NO_ROWS
+    processing: Count = NO_ROWS
+    failed: Count = NO_ROWS
     # The processing rows whose lease has ended.
-    stale: Count = Count()
+    stale: Count = NO_ROWS
     # The rows that have come due for a local receiver, under a name or version that this process does not know.
-    unhandled: Count = Count()
+    unhandled: Count = NO_ROWS
     oldest_due_age: timedelta | None = None
     down_since: datetime | None = None
     # Of the latest outage, even one that is over. Its first line is a summary.

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from typing import NamedTuple
 
-from ...schema import DUE_INDEX, Phase
+from ...schema import DUE_INDEX, LANE_INDEX, Phase
 from .due import Scope
 from .store import Store
 
@@ -16,8 +16,16 @@ def reading(store: Store) -> AbstractContextManager[None]:
 
 
 def destinations_in(store: Store, phase: Phase) -> Iterator[str]:
-    """Skip through the due index from one destination to the next, where DISTINCT would read all of it."""
-    query = f"SELECT destination FROM {store.dialect.table(DUE_INDEX)} WHERE phase = {phase:d}"
+    return _skip_through(store, f"{store.dialect.table(DUE_INDEX)} WHERE phase = {phase:d}")
+
+
+def destinations_of(store: Store, lane: int) -> Iterator[str]:
+    return _skip_through(store, f"{store.dialect.table(LANE_INDEX)} WHERE lane = {lane:d}")
+
+
+def _skip_through(store: Store, source: str) -> Iterator[str]:
+    """From one destination in an index to the next, where DISTINCT would read all of it."""
+    query = f"SELECT destination FROM {source}"
     found = store.column(f"{query} ORDER BY destination LIMIT 1")
     while found:
         yield found[0]
@@ -53,6 +61,23 @@ def count_each(store: Store, stretches: Sequence[Stretch], limit: int) -> list[i
         )
         counts += store.rows(f"SELECT {counters}", [param for _, params in sources for param in params])[0]
     return counts
+
+
+def time_of_nth_latest(store: Store, stretch: Stretch, nth: int) -> datetime | None:
+    source, params = stretch.rows(store)
+    found = store.column(
+        f"SELECT {store.dialect.time_text('due_at')}"
+        f" FROM (SELECT due_at {source} ORDER BY due_at DESC LIMIT 1 OFFSET {nth - 1}) nth",
+        params,
+    )
+    return datetime.fromisoformat(found[0]) if found else None
+
+
+def rows_by_lane(store: Store, stretch: Stretch, limit: int) -> dict[int, int]:
+    """Lane -> its rows among the stretch's oldest `limit`."""
+    source, params = stretch.rows(store)
+    oldest = f"SELECT lane {source} ORDER BY due_at LIMIT {limit}"
+    return dict(store.rows(f"SELECT lane, COUNT(*) FROM ({oldest}) oldest WHERE lane IS NOT NULL GROUP BY lane", params))
 
 
 class Front(NamedTuple):

@@ -1,0 +1,38 @@
+"""The list's columns. They show nothing but what `reader.for_lists` loads."""
+
+from django.contrib import admin
+from django.utils.html import format_html
+from django.utils.translation import gettext_lazy as _
+
+from ..text import printable
+from . import display
+from .errors import summary
+from .reader import Row
+
+
+class Columns:
+    @admin.display(description=_("message"))
+    def message(self, row: Row) -> str:
+        return format_html('{} <span class="outbox-id">{}</span>', printable(row.name), row.message_id)
+
+    @admin.display(description=_("message"))
+    def message_and_error(self, row: Row) -> str:
+        if not (error := display.error_of(row)):
+            return self.message(row)
+        return format_html('{0} <span class="outbox-error" title="{1}">{1}</span>', self.message(row), error)
+
+    @admin.display(description=_("state"))
+    def state(self, row: Row) -> str:
+        return display.badge(row)
+
+    @admin.display(description=_("destination"))
+    def destination_name(self, row: Row) -> str:
+        return printable(row.destination)
+
+    @admin.display(description=_("key"))
+    def key_text(self, row: Row) -> str | None:
+        return format_html('<span title="{0}">{0}</span>', printable(row.key)) if row.key else None
+
+    @admin.display(description=_("time"))
+    def time(self, row: Row) -> str:
+        return display.relative(row.due_at, row.seen_at)

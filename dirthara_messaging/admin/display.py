@@ -1,0 +1,116 @@
+"""Values as people read them. Stored text is escaped by the templates, and its control characters here."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+from django.utils import timezone
+from django.utils.formats import date_format, number_format
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+from django.utils.timesince import timesince
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from ..outbox.operations.overview import Count
+from ..text import printable
+from .errors import summary
+from .links import Links
+from .reader import Row
+from .states import SITUATIONS, situation_of
+
+# Indenting can multiply a payload's size, so a larger one is shown as it is stored.
+MOST_CHARACTERS_INDENTED = 100_000
+
+
+def number(count: Count | int) -> str:
+    value, capped = (count, False) if isinstance(count, int) else count
+    return number_format(value, force_grouping=True) + ("+" if capped else "")
+
+
+def duration(length: timedelta) -> str:
+    if length < timedelta(minutes=1):
+        return ngettext("%(count)d second", "%(count)d seconds", length.seconds) % {"count": length.seconds}
+    now = datetime.now(UTC)
+    return timesince(now - length, now, depth=1 if length < timedelta(hours=1) else 2)
+
+
+def local(moment: datetime) -> datetime:
+    """Without USE_TZ the ORM's times are naive, and already local."""
+    return timezone.localtime(moment if timezone.is_aware(moment) else timezone.make_aware(moment))
+
+
+def exact(moment: datetime) -> str:
+    return date_format(local(moment), "Y-m-d H:i:s")
+
+
+def relative(moment: datetime, now: datetime) -> SafeString:
+    ahead = local(moment).astimezone(UTC) - local(now).astimezone(UTC)
+    text = (_("in %(time)s") if ahead > timedelta() else _("%(time)s ago")) % {"time": duration(abs(ahead))}
+    return format_html('<time datetime="{}" title="{}">{}</time>', local(moment).isoformat(), exact(moment), text)
+
+
+def badge(row: Row) -> SafeString:
+    situation = situation_of(row, row.seen_at)
+    return format_html('<span class="outbox-badge outbox-{}">{}</span>', situation, SITUATIONS[situation].label)
+
+
+def error_of(row: Row) -> str:
+    """An error that a later attempt overcame is left to the row's own page."""
+    return "" if row.delivered_at else printable(summary(row.error_start))
+
+
+def lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def indented(payload: str) -> str:
+    """Numbers and the order of fields stay as they are. What is not JSON is shown as stored."""
+    try:
+        return lines(msgspec.json.format(payload) if len(payload) <= MOST_CHARACTERS_INDENTED else payload)
+    except (msgspec.DecodeError, RecursionError):
+        return lines(payload)
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A count and the address of its rows."""
+
+    count: Count
+    url: str
+
+    def __bool__(self) -> bool:
+        return bool(self.count)
+
+    def __str__(self) -> str:
+        kind = "outbox-some" if self else "outbox-none"
+        return format_html('<a class="{}" href="{}">{}</a>', kind, self.url, number(self.count))
+
+
+class Mention(NamedTuple):
+    """Another row, as a page refers to it."""
+
+    url: str
+    name: str
+    message_id: str
+    destination: str
+    key: str
+    situation: str
+    badge: str
+    time: str
+    error: str
+
+    @classmethod
+    def of(cls, row: Row, links: Links) -> "Mention":
+        return cls(
+            links.row(row.pk),
+            printable(row.name),
+            str(row.message_id),
+            printable(row.destination),
+            printable(row.key or ""),
+            str(SITUATIONS[situation_of(row, row.seen_at)].label),
+            badge(row),
+            relative(row.due_at, row.seen_at),
+            error_of(row),
+        )

@@ -1,0 +1,109 @@
+"""The list's sidebar. The filters only offer links: `Selection` reads the parameters."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin
+from django.utils.translation import gettext_lazy as _
+
+from ..models import State
+from ..outbox.databases import outbox_aliases
+from ..registry import get_catalog
+from ..text import printable
+from .states import SITUATIONS
+
+if TYPE_CHECKING:
+    from .changelist import RowList
+
+
+class Choices(admin.ListFilter):
+    parameter: str
+
+    def options(self, changelist: "RowList") -> Iterable[tuple[str, object]]:
+        raise NotImplementedError
+
+    def chosen(self, changelist: "RowList") -> str:
+        return str(getattr(changelist.selection, self.parameter))
+
+    def has_output(self) -> bool:
+        return True
+
+    def expected_parameters(self) -> list[str | None]:
+        return [self.parameter]
+
+    def queryset(self, request: Any, queryset: Any) -> Any:
+        return queryset
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        for value, label in self.options(changelist):
+            yield {
+                "value": value,
+                "selected": value == self.chosen(changelist),
+                "query_string": changelist.get_query_string({self.parameter: value or None}),
+                "display": label,
+            }
+
+    def _texts(self, changelist: "RowList", values: Iterable[str]) -> list[tuple[str, object]]:
+        listed = sorted({*values, self.chosen(changelist)} - {""})
+        return [("", _("All")), *((value, printable(value)) for value in listed)]
+
+
+class DatabaseFilter(Choices):
+    title = _("database")
+    parameter = "database"
+
+    def has_output(self) -> bool:
+        return len(outbox_aliases()) > 1
+
+    def options(self, changelist: "RowList") -> Iterable[tuple[str, object]]:
+        return [(alias, alias) for alias in outbox_aliases()]
+
+
+class StateFilter(Choices):
+    title = _("state")
+    parameter = "state"
+    template = "admin/dirthara_messaging/outboxmessage/state_filter.html"
+
+    def options(self, changelist: "RowList") -> Iterable[tuple[str, object]]:
+        return [("", _("All")), *((name, situation.label) for name, situation in SITUATIONS.items())]
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        for choice in super().choices(changelist):
+            yield choice | {"is_part": choice["value"] not in ("", "blocking", *State.values)}
+
+
+class DestinationFilter(Choices):
+    title = _("destination")
+    parameter = "destination"
+
+    def options(self, changelist: "RowList") -> Iterable[tuple[str, object]]:
+        return self._texts(changelist, changelist.destinations)
+
+
+class NameFilter(Choices):
+    title = _("name")
+    parameter = "name"
+
+    def options(self, changelist: "RowList") -> Iterable[tuple[str, object]]:
+        # No index lists the stored names, so the known ones are offered, and those in sight.
+        known = [kind.name for kind in list(get_catalog().types.values())]
+        return self._texts(changelist, chain(known, (row.name for row in changelist.result_list)))
+
+
+class TimeFilter(Choices):
+    title = _("time")
+    parameter = "since"
+    template = "admin/dirthara_messaging/outboxmessage/time_filter.html"
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        typed = changelist.params
+        self.since, self.until = typed.get("since", ""), typed.get("until", "")
+        self.others = {name: value for name, value in typed.items() if name not in ("since", "until")}
+        ranges = {"": _("Any time"), "1h": _("Past hour"), "24h": _("Past 24 hours"), "7d": _("Past 7 days")}
+        for since, label in ranges.items():
+            yield {
+                "selected": (self.since, self.until) == (since, ""),
+                "query_string": changelist.get_query_string({"since": since or None, "until": None}),
+                "display": label,
+            }

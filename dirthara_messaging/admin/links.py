@@ -1,0 +1,39 @@
+"""Addresses of the outbox's pages on one admin site."""
+
+from typing import NamedTuple
+
+from django.contrib.admin.utils import quote
+from django.urls import reverse
+from django.utils.http import urlencode
+
+from ..outbox.databases import outbox_aliases
+from ..schema import APP_LABEL
+
+
+def reference(alias: str, row_id: int) -> str:
+    """A row's name in addresses and in the admin's log. Each database numbers its own rows."""
+    return str(row_id) if alias == outbox_aliases()[0] else f"{alias}:{row_id}"
+
+
+def dereference(text: str) -> tuple[str, str]:
+    alias, _, row_id = text.rpartition(":")
+    return alias or outbox_aliases()[0], row_id
+
+
+class Links(NamedTuple):
+    site: str
+    alias: str
+
+    def _url(self, page: str, *args: object) -> str:
+        return reverse(f"admin:{APP_LABEL}_outboxmessage_{page}", args=args, current_app=self.site)
+
+    def overview(self) -> str:
+        return self._url("overview")
+
+    def rows(self, **parameters: str) -> str:
+        if self.alias != outbox_aliases()[0]:
+            parameters["database"] = self.alias
+        return self._url("changelist") + (f"?{urlencode(parameters)}" if parameters else "")
+
+    def row(self, row_id: int, page: str = "change") -> str:
+        return self._url(page, quote(reference(self.alias, row_id)))

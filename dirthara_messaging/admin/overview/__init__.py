@@ -1,0 +1,48 @@
+"""The overview: for each database, what is stuck and why."""
+
+import logging
+from typing import Any
+
+from django.db import Error
+from django.utils.translation import gettext as _
+
+from ...exceptions import OutboxNotMigrated
+from ...outbox.operations.overview import read_overview
+from ..display import exact
+from ..links import Links
+from ..reader import reading
+from .blocked import blocked_keys
+from .chart import deliveries
+from .destinations import destination_line
+from .failures import failure_groups
+
+logger = logging.getLogger("dirthara_messaging")
+
+
+def describe(links: Links, *, with_errors: bool) -> dict[str, Any]:
+    """A database that cannot be read says so, and leaves the others to be seen."""
+    try:
+        return {"alias": links.alias, **_read(links, with_errors)}
+    except OutboxNotMigrated as error:
+        problem = str(error)
+    except Error as error:
+        logger.exception('The admin cannot read the database "%s".', links.alias)
+        problem = _("This database cannot be read (%(error)s). The log has the details.") % {
+            "error": type(error).__name__
+        }
+    return {"alias": links.alias, "problem": problem}
+
+
+def _read(links: Links, with_errors: bool) -> dict[str, Any]:
+    with reading(links.alias) as reader:
+        sections = {
+            "failures": failure_groups(reader, links, with_errors=with_errors),
+            "blocked": blocked_keys(reader, links),
+            "chart": deliveries(reader, links),
+        }
+    overview = read_overview(links.alias)
+    lines = [destination_line(backlog, overview.now, links) for backlog in overview.backlogs]
+    return sections | {
+        "destinations": sorted(lines, key=lambda line: not line.needs_attention),
+        "now": exact(overview.now),
+    }
