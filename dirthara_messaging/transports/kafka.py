@@ -170,7 +170,11 @@ class KafkaReader(Reader):
         return error is None
 
     def _message(self, record: Any) -> Received:
-        headers = {name: as_text(value) for name, value in record.headers() or () if value is not None}
+        try:
+            headers = {name: as_text(value) for name, value in record.headers() or () if value is not None}
+        except (SystemError, UnicodeDecodeError):
+            # The client gives no headers at all when one's name is not UTF-8. That must not block the partition.
+            headers = {}
         key = record.key()
         position = f"{record.partition()}:{record.offset()}"
         return Received(record.value() or b"", headers, as_text(key) if key else None, position)

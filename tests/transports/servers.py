@@ -79,9 +79,7 @@ class KafkaMock:
 
         # The Python client has no way to steer the mock, so this calls the library that it is linked with.
         self._library = ctypes.CDLL(cimpl.__file__)
-        config = self._call("conf_new")
-        self._call("conf_set", config, b"log_level", b"0", None, ctypes.c_size_t(0))
-        self._client = self._call("new", 0, config, None, ctypes.c_size_t(0))
+        self._client = self._new_producer(b"")
         self._cluster = self._call("mock_cluster_new", self._client, 1)
         self.address = ctypes.string_at(self._call("mock_cluster_bootstraps", self._cluster)).decode()
         self._call("mock_group_initial_rebalance_delay_ms", self._cluster, 0)
@@ -95,6 +93,19 @@ class KafkaMock:
         function = getattr(self._library, f"rd_kafka_{name}")
         function.restype = ctypes.c_void_p
         return ctypes.c_void_p(function(*arguments))
+
+    def _new_producer(self, address):
+        config, no_error_text = self._call("conf_new"), (None, ctypes.c_size_t(0))
+        self._call("conf_set", config, b"log_level", b"0", *no_error_text)
+        self._call("conf_set", config, b"bootstrap.servers", address, *no_error_text)
+        return self._call("new", 0, config, *no_error_text)
+
+    def put_with_header_name(self, topic, body, name):
+        """The Python client can only write names that are text. Each number is a tag of rd_kafka_vtype_t."""
+        producer, size = self._new_producer(self.address.encode()), ctypes.c_size_t
+        self._call("producev", producer, 1, topic.encode(), 4, body, size(len(body)), 9, name, b"v", size(1), 0)
+        self._call("flush", producer, 30_000)
+        self._call("destroy", producer)
 
     def crash(self):
         """Drop every connection and refuse new ones. The log stays, as on a disk."""

@@ -5,7 +5,7 @@ from dirthara_messaging.exceptions import MessageRefused, PermanentFailure, Tran
 from dirthara_messaging.testing.conformance import deliver, make_envelope
 
 from ..support.waiting import wait_until
-from .helpers import numbers, transport_to
+from .helpers import numbers, reader_of, transport_to
 from .servers import KafkaMock
 from .streams import KafkaTopic
 
@@ -76,3 +76,9 @@ def test_what_timed_out_in_an_outage_is_not_sent_behind_our_back(enter, cluster,
     transport.timeout = 30
     transport.send(make_envelope(1, key="k"))
     assert arrivals(topic, 1) == [1]
+
+
+def test_a_header_name_that_is_not_text_does_not_block_the_partition(enter, cluster, topic):
+    cluster.put_with_header_name(topic.name, b"body", b"\xff")
+    reader = enter(reader_of(topic))
+    assert wait_until(lambda: reader.receive(10, 0.1))[0].body == b"body"
