@@ -13,12 +13,18 @@ from .store.prune import Expired, clock, prune_batch, prune_keys_batch
 _LATE = timedelta(seconds=60)
 
 
-def expired_rows(catalog: Catalog, destinations: Iterable[str] | None = None) -> list[Expired]:
-    """By default of the destinations that this process knows, since it cannot know another's retention."""
+def expired_rows(
+    catalog: Catalog, destinations: Iterable[str] | None = None, age: float | None = None
+) -> list[Expired]:
+    """By default of the destinations that this process knows, since it cannot know another's retention.
+
+    `age` stands in for RETENTION_SECONDS.
+    """
     known = catalog.destinations | {catalog.no_receiver.name: catalog.no_receiver}
     kinds = []
     for name in known if destinations is None else destinations:
-        seconds = (known[name].policy if name in known else catalog.settings.policy).retention_seconds
+        policy = known[name].policy if name in known else catalog.settings.policy
+        seconds = policy.retention_seconds if age is None else age
         if seconds is not None:
             kinds += [
                 Expired(name, False, seconds),

@@ -9,6 +9,8 @@ from operator import or_
 from uuid import UUID
 
 from django.db.models import Q
+from django.db.models.functions import Lower
+from django.db.models.lookups import Contains
 from django.utils import timezone
 from django.utils.dateparse import parse_datetime
 
@@ -83,6 +85,11 @@ def with_correlation_id(text: str) -> Q:
     return Q(correlation_id__in={typed, str(first)}) | Q(message_id=first)
 
 
+def _with_error(text: str) -> Q:
+    # On MySQL icontains follows the column's exact collation, and SQLite lowers ASCII alone.
+    return Q(last_error__icontains=text) | Q(Contains(Lower("last_error"), text.lower()))
+
+
 @dataclass(frozen=True)
 class Filters:
     """A row must match every field that is given, and any one of that field's values."""
@@ -109,7 +116,7 @@ class Filters:
     def apply(self, rows: OutboxMessageQuerySet) -> OutboxMessageQuerySet:
         if self.states:
             rows = reduce(or_, (getattr(rows, State(state).value)() for state in self.states))
-        errors = [Q(last_error__icontains=text) for text in _storable(self.errors)]
+        errors = [_with_error(text) for text in _storable(self.errors)]
         conditions = [
             (self.ids, Q(message_id__in=self.ids)),
             (self.destinations, Q(destination__in=_storable(self.destinations))),

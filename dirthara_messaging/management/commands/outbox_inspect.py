@@ -1,0 +1,146 @@
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from django.core.management.base import CommandError, CommandParser
+from django.db.models.functions import Left
+
+from ...conf import values
+from ...models import OutboxMessage, OutboxMessageQuerySet, State
+from ...outbox.operations import Filters
+from ...outbox.operations.diagnosis import waits_for
+from ...schema import Phase
+from ..filters import add_filter_arguments, read_filters, read_state
+from ..output import NEEDS_ATTENTION, OperatorCommand, counted, local_time, shortened, table
+
+STATES = ("all", *State.values)
+DEFAULT_LIMIT = 20
+MAX_LIMIT = 100_000
+# Each may hold a megabyte.
+MAX_IN_FULL = 100
+
+_COLUMNS = ("destination", "name", "version", "key", "correlation_id", "attempts", "worker", "size")
+_TIMES = ("created_at", "due_at", "lease_until", "delivered_at")
+
+
+class Command(OperatorCommand):
+    help = "List the newest rows, or with --id show one message in full. Changes nothing."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("state", metavar="STATE", nargs="?", help=f"{', '.join(STATES)}. Default: all.")
+        parser.add_argument("limit", metavar="LIMIT", nargs="?", help=f"The most rows. Default: {DEFAULT_LIMIT}.")
+        super().add_arguments(parser)
+        add_filter_arguments(parser)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        states, limit = self._positionals(options["state"] or "all", options["limit"])
+        aliases = self.migrated_aliases()
+        filters = replace(read_filters(self, aliases), states=states)
+        if filters.ids:
+            self._show(aliases, filters, min(limit or MAX_IN_FULL, MAX_IN_FULL))
+        else:
+            self._list(aliases, filters, limit or DEFAULT_LIMIT)
+
+    def _positionals(self, state: str, limit: str | None) -> tuple[list[State], int | None]:
+        if limit is None and state.strip().isdecimal():
+            state, limit = "all", state
+        try:
+            return read_state(state, STATES), None if limit is None else values.whole(1, MAX_LIMIT)(limit)
+        except values.Expected as expected:
+            raise CommandError(f"LIMIT must be {expected}.") from None
+
+    def _list(self, aliases: list[str], filters: Filters, limit: int) -> None:
+        found = [
+            _summary(row, row.error_start)
+            for alias in aliases
+            for row in _newest(alias, filters)
+            .defer("payload", "headers", "last_error")
+            .annotate(error_start=Left("last_error", 500))[: limit + 1]
+        ]
+        if len(aliases) > 1:
+            found.sort(key=lambda row: row["created_at"], reverse=True)
+        self.emit(found[:limit])
+        if not found:
+            self.say("No rows.")
+        elif not self.options["json"]:
+            heading = ["ID", "STATE", "DATABASE", "DESTINATION", "NAME", "KEY", "ATTEMPTS", "CREATED", "LAST ERROR"]
+            lines = [heading, *map(_cells, found[:limit])]
+            if len(aliases) == 1:
+                lines = [line[:2] + line[3:] for line in lines]
+            self.say(*table(lines[0], lines[1:]))
+            if len(found) > limit:
+                self.say(f"These are the newest {counted(limit)}. For more, raise LIMIT.")
+
+    def _show(self, aliases: list[str], filters: Filters, limit: int) -> None:
+        found = [_in_full(row) for alias in aliases for row in _newest(alias, filters)[: limit + 1]]
+        if len(found) > limit == MAX_IN_FULL:
+            raise CommandError(f"Over {MAX_IN_FULL} rows match, too many to show in full. Give fewer ids.")
+        self.emit(found[:limit])
+        for row in found[:limit]:
+            self.say(*_detail_lines(row), "")
+        if missing := set(filters.ids) - {row["message_id"] for row in found}:
+            raise CommandError(
+                f"No matching row has the id {', '.join(sorted(map(str, missing)))}."
+                " It may have been pruned or discarded, or its transaction rolled back.",
+                returncode=NEEDS_ATTENTION,
+            )
+
+
+def _newest(alias: str, filters: Filters) -> OutboxMessageQuerySet:
+    return filters.apply(OutboxMessage.objects.using(alias)).order_by("-id")
+
+
+def _summary(row: OutboxMessage, error: str) -> dict[str, Any]:
+    return {
+        "message_id": row.message_id,
+        "database": row._state.db,
+        "state": row.state.value,
+        "held": row.phase == Phase.HELD,
+        **{column: getattr(row, column) for column in (*_COLUMNS, *_TIMES)},
+        "last_error": error.partition("\n")[0],
+    }
+
+
+def _in_full(row: OutboxMessage) -> dict[str, Any]:
+    # The payload stays text, as parsing could round its numbers, and a damaged one is no JSON.
+    texts = {"last_error": row.last_error, "headers": row.headers, "payload": row.payload}
+    return _summary(row, "") | {"waits_for": waits_for(row)} | texts
+
+
+def _cells(row: dict[str, Any]) -> list[Any]:
+    return [
+        row["message_id"],
+        f"{row['state']} (held)" if row["held"] else row["state"],
+        row["database"],
+        row["destination"],
+        shortened(row["name"], 60),
+        shortened(row["key"], 30),
+        row["attempts"],
+        local_time(row["created_at"]),
+        shortened(row["last_error"], 100),
+    ]
+
+
+def _detail_lines(row: dict[str, Any]) -> Iterator[str]:
+    blocks = {
+        "headers": json.dumps(row["headers"], indent=2, ensure_ascii=False) if row["headers"] else "",
+        "payload": _readable(row["payload"]),
+        "last_error": row["last_error"],
+    }
+    for field, value in row.items():
+        if field not in blocks and value is not None and value is not False:
+            yield f"{field.replace('_', ' ') + ':':<16}{local_time(value) if field in _TIMES else value}"
+    for field, text in blocks.items():
+        if text:
+            yield f"{field.replace('_', ' ')}:"
+            # Indented, so that stored text cannot pass for a line of the report.
+            yield from (f"  {line}".rstrip() for line in text.split("\n"))
+
+
+def _readable(payload: str) -> str:
+    try:
+        return msgspec.json.format(payload)
+    except (msgspec.DecodeError, RecursionError):
+        return payload

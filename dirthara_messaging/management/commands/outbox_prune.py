@@ -1,0 +1,125 @@
+import sys
+from collections import Counter
+from collections.abc import Callable
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
+
+from ...models import IdempotencyRecord
+from ...models.fields import UTCNow
+from ...outbox.operations import parse_time
+from ...outbox.operations.actions import patiently
+from ...outbox.retention import Pruner, expired_rows
+from ...outbox.store import Store, survey
+from ...outbox.store.prune import Expired, count_expired
+from ...registry import get_catalog
+from ...schema import MAX_SECONDS, NO_RECEIVER, Phase
+from ..filters import read_destinations
+from ..output import OperatorCommand, add_change_arguments, counted, table
+
+# (database, destination) -> rows. None stands for the idempotency keys.
+Tally = Counter[tuple[str, str | None]]
+
+
+class Command(OperatorCommand):
+    help = "Delete delivered rows that are past their retention, and expired idempotency keys, as a dispatcher does."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        super().add_arguments(parser)
+        add_change_arguments(parser)
+        parser.add_argument(
+            "--destination",
+            action="append",
+            metavar="NAME",
+            help="Only this destination, which may be one that the settings no longer have. Repeatable.",
+        )
+        parser.add_argument(
+            "--older-than",
+            metavar="TIME",
+            help="In place of RETENTION_SECONDS: an age such as 12h or 30d, or a date. DEDUP_SECONDS still holds.",
+        )
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        stores = [Store.using(alias) for alias in self.migrated_aliases()]
+        named = read_destinations(self.listed("destination"), [store.connection.alias for store in stores])
+        kinds = expired_rows(get_catalog(), named or None, self._age())
+        tally = sum((_foresee(store, kinds, with_keys=not named) for store in stores), Counter())
+        if tally and not options["dry_run"]:
+            # By the retention alone, it deletes what a dispatcher would, so cron needs no --noinput.
+            if sys.stdin.isatty() or options["older_than"] is not None:
+                self.confirm(_lines(tally), f"This deletes {counted(tally.total())} for good.")
+            with self.progress(tally.total()) as advance:
+                tally = sum((_prune(store, kinds, advance, with_keys=not named) for store in stores), Counter())
+        self._report(tally, [] if named else sorted({name for store in stores for name in _unknown(store)}))
+
+    def _age(self) -> float | None:
+        if self.options["older_than"] is None:
+            return None
+        moment = parse_time(str(self.options["older_than"]))
+        seconds = (datetime.now(UTC) - moment).total_seconds()
+        if not 0 <= seconds <= MAX_SECONDS:
+            raise CommandError("--older-than takes a time in the last ten years. For all delivered rows, use 0s.")
+        return seconds
+
+    def _report(self, tally: Tally, unknown: list[str]) -> None:
+        groups = [
+            {"database": database, "destination": destination, "count": count}
+            for (database, destination), count in tally.items()
+            if destination
+        ]
+        keys = sum(count for (_, destination), count in tally.items() if destination is None)
+        dry_run, rows = self.options["dry_run"], tally.total() - keys
+        self.emit(
+            {
+                "action": "prune",
+                "dry_run": dry_run,
+                "count": rows,
+                "groups": groups,
+                "idempotency_keys": keys,
+                "unknown_destinations": unknown,
+            }
+        )
+        if self.options["verbosity"]:
+            verb = "Would prune" if dry_run else "Pruned"
+            self.say(f"{verb} {counted(rows)} and {counted(keys, 'idempotency key')}.", *_lines(tally))
+        for name in unknown:
+            self.warn(
+                f'"{name}" has delivered rows, but no known retention. To prune them, name it with --destination.'
+            )
+
+
+def _foresee(store: Store, kinds: list[Expired], *, with_keys: bool) -> Tally:
+    alias = store.connection.alias
+    tally: Tally = Counter()
+    for kind in kinds:
+        tally[alias, kind.destination] += count_expired(store, kind)
+    if with_keys:
+        tally[alias, None] = IdempotencyRecord.objects.using(alias).filter(expires_at__lte=UTCNow()).count()
+    return tally
+
+
+def _prune(store: Store, kinds: list[Expired], advance: Callable[[int], object], *, with_keys: bool) -> Tally:
+    tally: Tally = Counter()
+
+    def run(destination: str | None) -> None:
+        pruner = Pruner([kind for kind in kinds if kind.destination == destination], lambda: nullcontext(store))
+        for count in pruner.messages() if destination else pruner.idempotency_keys():
+            tally[store.connection.alias, destination] += count
+            advance(count)
+
+    for destination in [*dict.fromkeys(kind.destination for kind in kinds), *([None] if with_keys else [])]:
+        patiently(store, partial(run, destination))
+    return tally
+
+
+def _unknown(store: Store) -> set[str]:
+    with survey.reading(store):
+        return set(survey.destinations_in(store, Phase.DELIVERED)) - {*get_catalog().destinations, NO_RECEIVER}
+
+
+def _lines(tally: Tally) -> list[str]:
+    rows = [(f"{count:,}", alias, name or "(idempotency keys)") for (alias, name), count in tally.items()]
+    return table(["ROWS", "DATABASE", "DESTINATION"], rows, indent="  ") if rows else []

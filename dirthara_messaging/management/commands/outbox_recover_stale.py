@@ -1,0 +1,28 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from ...conf import values
+from ...outbox import operations
+from ..base import argument
+from ..repairing import RepairCommand
+
+
+class Command(RepairCommand):
+    help = "Make rows whose lease has ended pending again. A running dispatcher takes such rows over by itself."
+    action = operations.recover
+    verb, past, fits = "recover", "recovered", "a row whose lease has ended"
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument(
+            "limit",
+            metavar="LIMIT",
+            nargs="?",
+            type=argument(values.whole(1, 10**9)),
+            help="The most rows to recover, oldest first. Default: all.",
+        )
+        super().add_arguments(parser)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        aliases = self.migrated_aliases()
+        self.repair(aliases, self.filters(aliases), options["limit"])

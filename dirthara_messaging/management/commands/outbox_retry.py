@@ -1,0 +1,26 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from ...outbox import operations
+from ..repairing import ChosenRowsCommand
+
+
+class Command(ChosenRowsCommand):
+    help = "Make failed rows due again, with a fresh retry schedule. Each key keeps its order."
+    action = operations.retry
+    verb, past, fits = "retry", "retried", "a failed row; for a scheduled one add --send-now"
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument(
+            "--send-now",
+            action="store_true",
+            help="In place of failed rows, take those that wait for a delay or for their next attempt.",
+        )
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        if options["send_now"]:
+            self.action = operations.send_now
+            self.verb, self.past, self.fits = "send now", "made due", "a row that is scheduled for later"
+        super().handle(*args, **options)

@@ -1,0 +1,43 @@
+"""Readiness probes. They need no login, so they tell no error text, name or count."""
+
+import logging
+
+from django.contrib.auth.decorators import login_not_required
+from django.db import connections, transaction
+from django.http import HttpRequest, JsonResponse
+from django.urls import path
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+
+from .outbox.operations.readiness import CHECKS, Kind, check_readiness
+from .text import printable
+
+logger = logging.getLogger("dirthara_messaging")
+
+
+@login_not_required
+@never_cache
+@require_safe
+def ready(request: HttpRequest, *, with_backlog: bool = False) -> JsonResponse:
+    report = check_readiness()
+    for finding in report.findings:
+        if finding.check.kind is Kind.PROCESS:
+            logger.warning("Not ready (%s): %s", finding.check.code, printable(finding.detail))
+    response = JsonResponse(
+        {"status": report.status, "checks": {check.name: report.outcome(check) for check in CHECKS}},
+        status=200 if (report.is_ready if with_backlog else report.can_work) else 503,
+    )
+    # Django would log each 503 as an error, and mail it to ADMINS as often as the probe comes.
+    response._has_been_logged = True  # type: ignore[attr-defined]
+    return response
+
+
+# With ATOMIC_REQUESTS, a database that is down would raise before the view could say so.
+for _alias in connections:
+    transaction.non_atomic_requests(_alias)(ready)
+
+app_name = "dirthara_messaging"
+urlpatterns = [
+    path("ready/", ready, name="ready"),
+    path("ready/backlog/", ready, {"with_backlog": True}, name="ready-backlog"),
+]
