@@ -1,10 +1,11 @@
 """OpenTelemetry spans around publishing and delivery, with W3C trace context in the headers."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from .envelope import Envelope
+from .exceptions import dotted
 
 _SYSTEM = "dirthara_messaging"
 
@@ -68,6 +69,16 @@ def delivery_span(envelopes: Sequence[Envelope], *, local: bool) -> Iterator[Non
         try:
             yield
         except BaseException as error:
-            span.set_attribute("error.type", type(error).__qualname__)
-            span.set_status(trace.StatusCode.ERROR)
+            mark_failure([error])
             raise
+
+
+def mark_failure(outcomes: Iterable[object]) -> None:
+    """Give the current span the first error among the outcomes, as a batch returns its errors and raises none."""
+    from opentelemetry import trace
+
+    error = next((outcome for outcome in outcomes if isinstance(outcome, BaseException)), None)
+    if error is not None:
+        span = trace.get_current_span()
+        span.set_attribute("error.type", dotted(type(error)).removeprefix("builtins."))
+        span.set_status(trace.StatusCode.ERROR)
