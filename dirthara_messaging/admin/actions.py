@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
@@ -12,24 +11,21 @@ from django.core.exceptions import BadRequest
 from django.db import Error
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext, ngettext_lazy
-from django.utils.translation import gettext_lazy as _
 
 from ..exceptions import InvalidOption
 from ..models import OutboxMessageQuerySet
 from ..outbox import operations
-from ..outbox.operations.overview import COUNT_LIMIT, UNFINISHED, Count
+from ..outbox.operations.browse import for_lists
+from ..outbox.operations.overview import COUNT_LIMIT, Count
 from ..outbox.store import Store
 from ..outbox.store.prune import clock
 from ..schema import Phase
 from .display import Mention, number
 from .links import Links
 from .log import Log
-from .reader import for_lists
 from .repairs import Repair
 
 if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
-
     from .model_admins import OutboxMessageAdmin
 
 logger = logging.getLogger("dirthara_messaging")

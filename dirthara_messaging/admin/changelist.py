@@ -12,6 +12,7 @@ from django.utils.translation import ngettext
 
 from ..exceptions import InvalidOption, OutboxNotMigrated
 from ..outbox.databases import outbox_aliases
+from ..outbox.operations.browse import REACH, Selection, reading
 from ..outbox.operations.overview import Count
 from ..outbox.store import Store
 from ..outbox.store.prune import clock
@@ -19,8 +20,7 @@ from ..outbox.store.walk import Position
 from ..text import printable
 from .display import number
 from .links import Links
-from .reader import REACH, is_by_time, reading
-from .selection import PARAMETERS, Selection
+from .query import PARAMETERS, read_selection
 
 AFTER, FURTHER = "after", "further"
 # When asked to search further, a page may take longer.
@@ -46,7 +46,7 @@ class RowList(ChangeList):
         self.clear_all_filters_qs = self.get_query_string(dict.fromkeys(self.params.keys() - {"database", "q"}))
         self.selection = Selection(outbox_aliases()[0])
         try:
-            self.selection = Selection.parse(request.GET)
+            self.selection = read_selection(request.GET)
             if unknown:
                 raise InvalidOption(_("There is no filter “%(name)s”.") % {"name": printable(next(iter(unknown)))})
         except InvalidOption as error:
@@ -77,8 +77,8 @@ class RowList(ChangeList):
 
     def _read(self, request: HttpRequest) -> None:
         selection = self.selection
-        start = _read_position(request.GET.get(AFTER), is_by_time(selection))
-        backwards = selection.situation.latest_first or not is_by_time(selection)
+        start = _read_position(request.GET.get(AFTER), selection.is_by_time)
+        backwards = selection.latest_first
         reach = FURTHER_REACH if FURTHER in request.GET else REACH
         with reading(selection.database) as reader:
             self.destinations = set(chain(*reader.destinations.values()))

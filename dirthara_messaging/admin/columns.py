@@ -4,10 +4,9 @@ from django.contrib import admin
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
+from ..outbox.operations.browse import Row
 from ..text import printable
 from . import display
-from .errors import summary
-from .reader import Row
 
 
 class Columns:

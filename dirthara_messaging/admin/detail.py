@@ -9,16 +9,12 @@ from ..correlation import CAUSATION_ID
 from ..exceptions import InvalidOption
 from ..models import OutboxDestination, State
 from ..outbox.operations import parse_id
-from ..outbox.store.walk import Position, Run
+from ..outbox.operations.browse import SITUATIONS, Reader, Row, for_lists, place_in_key, situation_of
 from ..registry import get_catalog
 from ..text import printable
-from .display import Figure, Mention, badge, exact, indented, lines, relative
+from .display import Figure, Mention, exact, indented, lines, relative
 from .links import Links
-from .reader import Reader, Row, for_lists
 from .repairs import REPAIRS
-from .states import SITUATIONS, situation_of
-
-ROWS_SHOWN = 10
 
 
 def describe(reader: Reader, links: Links, row: Row, *, with_contents: bool) -> dict[str, Any]:
@@ -72,7 +68,7 @@ def _next_attempt(reader: Reader, row: Row) -> str:
         return settled[situation]
     destination = get_catalog().destinations.get(row.destination)
     if destination is None:
-        return _("When a dispatcher runs whose settings know this destination. This site’s do not.")
+        return _("When a dispatcher runs that knows this destination. This site does not know it.")
     if not destination.is_dispatched:
         return _("None. This destination only stores messages.")
     if situation in ("scheduled", "retrying"):
@@ -87,16 +83,12 @@ def _next_attempt(reader: Reader, row: Row) -> str:
 
 
 def _order(reader: Reader, links: Links, row: Row) -> dict[str, Any]:
-    if not row.in_order or row.lane is None:
-        return {}
-    lane, place = [Run.of_lane(reader.store, row.lane, row.destination)], Position(None, row.pk)
-    ahead = [row_id for row_id in reader.page(lane, ROWS_SHOWN).ids if row_id < row.pk]
+    place = place_in_key(reader, row)
     of_key = {"key": row.key or "", "destination": row.destination}
-    count = reader.count(lane, place, backwards=True)
     return {
-        "waits_for": [Mention.of(each, links) for each in reader.load(ahead)],
-        "ahead": Figure(count, links.rows(**of_key)) if count.value > len(ahead) else None,
-        "behind": Figure(reader.count(lane, place), links.rows(**of_key, state="pending")),
+        "waits_for": [Mention.of(each, links) for each in place.waits_for],
+        "ahead": Figure(place.ahead, links.rows(**of_key)) if place.ahead.value > len(place.waits_for) else None,
+        "behind": Figure(place.behind, links.rows(**of_key, state="pending")),
     }
 
 

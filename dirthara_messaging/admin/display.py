@@ -13,12 +13,10 @@ from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
+from ..outbox.operations.browse import SITUATIONS, Row, situation_of, summary
 from ..outbox.operations.overview import Count
 from ..text import printable
-from .errors import summary
 from .links import Links
-from .reader import Row
-from .states import SITUATIONS, situation_of
 
 # Indenting can multiply a payload's size, so a larger one is shown as it is stored.
 MOST_CHARACTERS_INDENTED = 100_000

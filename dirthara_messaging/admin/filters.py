@@ -9,9 +9,9 @@ from django.utils.translation import gettext_lazy as _
 
 from ..models import State
 from ..outbox.databases import outbox_aliases
+from ..outbox.operations.browse import SITUATIONS
 from ..registry import get_catalog
 from ..text import printable
-from .states import SITUATIONS
 
 if TYPE_CHECKING:
     from .changelist import RowList

@@ -5,17 +5,16 @@ from typing import TYPE_CHECKING, Any
 import django
 from django.contrib import admin
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
-from django.contrib.admin.utils import unquote
 from django.core.exceptions import BadRequest, PermissionDenied, ValidationError
 from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
-from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from ..models import OutboxDestination, OutboxMessage
 from ..outbox.databases import outbox_aliases
+from ..outbox.operations.browse import Row, for_lists, matching, reading
 from ..schema import APP_LABEL
 from ..text import printable
 from . import detail, filters, overview
@@ -23,9 +22,7 @@ from .actions import as_action
 from .changelist import RowList
 from .columns import Columns
 from .links import Links, dereference
-from .reader import Row, for_lists, reading
 from .repairs import REPAIRS
-from .selection import matching
 
 if TYPE_CHECKING:
     _MessageAdmin, _DestinationAdmin = admin.ModelAdmin[OutboxMessage], admin.ModelAdmin[OutboxDestination]

@@ -7,14 +7,13 @@ from django.db import Error
 from django.utils.translation import gettext as _
 
 from ...exceptions import OutboxNotMigrated
+from ...outbox.operations.browse import reading
 from ...outbox.operations.overview import read_overview
 from ..display import exact
 from ..links import Links
-from ..reader import reading
-from .blocked import blocked_keys
+from .causes import blocked_section, failures_section
 from .chart import deliveries
 from .destinations import destination_line
-from .failures import failure_groups
 
 logger = logging.getLogger("dirthara_messaging")
 
@@ -36,8 +35,8 @@ def describe(links: Links, *, with_errors: bool) -> dict[str, Any]:
 def _read(links: Links, with_errors: bool) -> dict[str, Any]:
     with reading(links.alias) as reader:
         sections = {
-            "failures": failure_groups(reader, links, with_errors=with_errors),
-            "blocked": blocked_keys(reader, links),
+            "failures": failures_section(reader, links, with_errors=with_errors),
+            "blocked": blocked_section(reader, links),
             "chart": deliveries(reader, links),
         }
     overview = read_overview(links.alias)

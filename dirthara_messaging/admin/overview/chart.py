@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from django.utils.formats import time_format
 
+from ...outbox.operations.browse import Reader, between
 from ...outbox.operations.overview import COUNT_LIMIT, Count
 from ...outbox.store import survey
 from ...outbox.store.survey import Stretch
 from ...schema import Phase
 from ..display import Figure, duration, local, number
 from ..links import Links
-from ..reader import Reader, between
 
 BARS = 30
 BAR_SECONDS = (120, 60, 20, 10, 4, 2, 1)

@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from django.utils.translation import gettext as _
 
 from ...conf import get_settings
+from ...outbox.operations.browse import summary
 from ...outbox.operations.overview import Backlog
 from ...text import printable
 from ..display import Figure, duration, lines, relative
-from ..errors import summary
 from ..links import Links
 
 FIGURES = ("due", "scheduled", "held", "processing", "failed", "stale", "unhandled")

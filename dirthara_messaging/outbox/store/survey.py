@@ -77,7 +77,9 @@ def rows_by_lane(store: Store, stretch: Stretch, limit: int) -> dict[int, int]:
     """Lane -> its rows among the stretch's oldest `limit`."""
     source, params = stretch.rows(store)
     oldest = f"SELECT lane {source} ORDER BY due_at LIMIT {limit}"
-    return dict(store.rows(f"SELECT lane, COUNT(*) FROM ({oldest}) oldest WHERE lane IS NOT NULL GROUP BY lane", params))
+    return dict(
+        store.rows(f"SELECT lane, COUNT(*) FROM ({oldest}) oldest WHERE lane IS NOT NULL GROUP BY lane", params)
+    )
 
 
 class Front(NamedTuple):

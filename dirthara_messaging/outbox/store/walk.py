@@ -111,7 +111,9 @@ def count(
     found, room = 0, limit + 1
     for run in runs:
         sql, params = run.select(store, "id", start, backwards, room)
-        ((passed, wanted),) = store.rows(f"SELECT COUNT(*), COUNT(CASE WHEN wanted THEN 1 END) FROM ({sql}) run", params)
+        ((passed, wanted),) = store.rows(
+            f"SELECT COUNT(*), COUNT(CASE WHEN wanted THEN 1 END) FROM ({sql}) run", params
+        )
         found, room = found + wanted, room - passed
         if not room:
             break

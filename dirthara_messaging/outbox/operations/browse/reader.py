@@ -11,16 +11,16 @@ from django.core.exceptions import EmptyResultSet, FullResultSet
 from django.db.models import Q, QuerySet, TextField
 from django.db.models.functions import Left
 
-from ..exceptions import InvalidOption
-from ..models import OutboxMessage
-from ..models.fields import UTCNow
-from ..outbox.operations import parse_id
-from ..outbox.operations.overview import COUNT_LIMIT, Count
-from ..outbox.store import Store, survey, walk
-from ..outbox.store.prune import clock
-from ..outbox.store.survey import Stretch
-from ..outbox.store.walk import Condition, Position, Run, Step
-from ..schema import Phase, lane_of
+from ....exceptions import InvalidOption
+from ....models import OutboxMessage
+from ....models.fields import UTCNow
+from ....schema import Phase, lane_of
+from ...store import Store, survey, walk
+from ...store.prune import clock
+from ...store.survey import Stretch
+from ...store.walk import Condition, Position, Run, Step
+from ..overview import COUNT_LIMIT, Count
+from ..selection import parse_id
 from .errors import SUMMARY_LENGTH
 from .selection import Selection
 
@@ -115,7 +115,7 @@ class Reader:
                 # A row whose key is also its correlation id counts once.
                 matches = matches.exclude(condition)
             return runs
-        if is_by_time(selection):
+        if selection.is_by_time:
             runs = [Run.of_stretch(self.store, stretch) for stretch in self._stretches(selection)]
         else:
             runs = [Run.of_table(self.store)]
@@ -138,7 +138,10 @@ class Reader:
             destinations = [selection.destination] if selection.destination else survey.destinations_of(store, lane)
             # A key's unfinished rows are found however many delivered ones it has.
             sides = {"held": [True], "blocking": [True], "delivered": [False]}.get(selection.state, [True, False])
-            yield Q(lane=lane), [Run.of_lane(store, lane, name, in_order=side) for name in destinations for side in sides]
+            yield (
+                Q(lane=lane),
+                [Run.of_lane(store, lane, name, in_order=side) for name in destinations for side in sides],
+            )
         if selection.key:
             return
         spellings = {typed}
@@ -156,12 +159,6 @@ class Reader:
             return "FALSE", ()
         except FullResultSet:
             return "TRUE", ()
-
-
-def is_by_time(selection: Selection) -> bool:
-    """Whether the due index orders the list. Otherwise the latest published row comes first."""
-    narrowed = selection.state or selection.destination or selection.since or selection.until
-    return bool(narrowed) and not (selection.key or selection.q)
 
 
 @contextmanager

@@ -10,10 +10,10 @@ from django.db.models import BooleanField, Q
 from django.db.models.expressions import RawSQL
 from django.utils.translation import gettext_lazy as _
 
-from ..models import OutboxMessage, State
-from ..outbox.local import scope_of
-from ..registry import get_catalog
-from ..schema import Phase
+from ....models import OutboxMessage, State
+from ....registry import get_catalog
+from ....schema import Phase
+from ...local import scope_of
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
