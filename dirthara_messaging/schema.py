@@ -8,6 +8,7 @@ MESSAGE_TABLE = "dirthara_outbox_message"
 DESTINATION_TABLE = "dirthara_outbox_destination"
 IDEMPOTENCY_TABLE = "dirthara_idempotency_record"
 DUE_INDEX = "dirthara_outbox_due"
+CORRELATION_INDEX = "dirthara_outbox_correlation"
 LANE_INDEX = "dirthara_outbox_lane"
 
 LOCAL = "local"

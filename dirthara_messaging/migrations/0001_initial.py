@@ -28,6 +28,8 @@ class Migration(migrations.Migration):
                 ("last_error", fields.ExactTextField(blank=True, db_default=fields.EmptyText())),
             ],
             options={
+                "verbose_name": "outbox destination",
+                "verbose_name_plural": "outbox overview",
                 "db_table": "dirthara_outbox_destination",
                 "default_permissions": (),
             },
@@ -95,7 +97,7 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(fields=["phase", "destination", "due_at", "id"], name="dirthara_outbox_due"),
                     fields.SparseIndex(fields=["lane", "destination", "in_order", "id"], name="dirthara_outbox_lane"),
-                    fields.SparseIndex(fields=["correlation_id"], name="dirthara_outbox_correlation"),
+                    fields.SparseIndex(fields=["correlation_id", "id"], name="dirthara_outbox_correlation"),
                 ],
                 "constraints": [
                     models.UniqueConstraint(fields=("message_id", "destination"), name="dirthara_outbox_once")

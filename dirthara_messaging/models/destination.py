@@ -1,4 +1,5 @@
 from django.db import models
+from django.utils.translation import gettext_lazy as _
 
 from .. import schema
 from .fields import EmptyText, ExactCharField, ExactTextField, UTCDateTimeField
@@ -13,6 +14,9 @@ class OutboxDestination(models.Model):
 
     class Meta:
         db_table = schema.DESTINATION_TABLE
+        verbose_name = _("outbox destination")
+        # The admin lists this model only to give the overview an entry.
+        verbose_name_plural = _("outbox overview")
         default_permissions = ()
 
     def __str__(self) -> str:

@@ -99,7 +99,7 @@ class OutboxMessage(models.Model):
         indexes = [
             models.Index(fields=["phase", "destination", "due_at", "id"], name=schema.DUE_INDEX),
             SparseIndex(fields=["lane", "destination", "in_order", "id"], name=schema.LANE_INDEX),
-            SparseIndex(fields=["correlation_id"], name="dirthara_outbox_correlation"),
+            SparseIndex(fields=["correlation_id", "id"], name=schema.CORRELATION_INDEX),
         ]
 
     def __str__(self) -> str:
