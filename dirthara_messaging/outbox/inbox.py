@@ -57,6 +57,7 @@ class Inbox:
             for name, kind in catalog.inbound[source.name].items()
             if (receivers := receivers_of(catalog, kind.cls))
         }
+        self._by_folded_name = {str(name).casefold(): name for name in self._wanted}
 
     def read(self, message: Received, parse: Callable[[Received], CloudEvent]) -> Arrival:
         """Never raises: whatever the bytes, and whatever `parse` does with them, there is a row."""
@@ -85,7 +86,9 @@ class Inbox:
             if len(record := kept.keep(message)) > kept.ROW_BYTES:
                 raise MessageTooLarge(f"The message takes {len(message.body)} bytes, more than one row can keep.")
             name = printable(event.type[:MAX_NAME_LENGTH])[:MAX_NAME_LENGTH]
-            return Arrival(message_id, [self._own_row(message_id, name, record.decode())], Phase.DELIVERED, IGNORED)
+            near = self._by_folded_name.get(event.type.casefold())
+            note = f'{IGNORED} It differs from "{near}" only in letter case.' if near else IGNORED
+            return Arrival(message_id, [self._own_row(message_id, name, record.decode())], Phase.DELIVERED, note)
         kind, receivers, limit = self._wanted[event.type]
         size = len(event.data)
         if size > limit:
@@ -189,7 +192,7 @@ def read_again(catalog: Catalog, store: Store, envelope: Envelope) -> None:
     if arrival.phase is Phase.FAILED:
         raise PermanentFailure(arrival.note.partition("\n")[0])
     if arrival.phase is Phase.DELIVERED:
-        note = IGNORED
+        note = arrival.note
     elif all(destination.startswith(SOURCE_PREFIX) for _, destination in stored_ids(store, [arrival.message_id])):
         wakeup.after_commit(store, _insert(store, [arrival], skip_repeats=True))
         note = f"Read again, and stored for its receivers as {arrival.message_id}."

@@ -7,6 +7,7 @@ import amqp
 import confluent_kafka
 import kombu
 import redis
+from django.utils.encoding import force_bytes
 
 from .servers import RABBITMQ_URL, REDIS_URL
 
@@ -87,7 +88,7 @@ class RabbitQueue(Stream):
         with self.channel() as channel:
             messages = list(iter(lambda: channel.basic_get(self.name, no_ack=True), None))
         self.messages += messages
-        return [bytes(message.body) for message in messages]
+        return [force_bytes(message.body) for message in messages]
 
     def __exit__(self, *_):
         with self.channel() as channel:

@@ -68,6 +68,7 @@ def test_once_does_not_wait_out_an_outage(stream, configure):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("sqlite")
 @pytest.mark.parametrize("state", ["idle", "down"])
 def test_a_signal_stops_it_cleanly(stream, configure, spawn, tmp_path, state):
     configure(SOURCES={"till": stream.source(JOBS) if state == "idle" else unreachable(stream)})

@@ -83,6 +83,7 @@ def test_a_wrong_password_is_an_outage_that_does_not_show_it(enter, queue, caplo
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("sqlite")
 def test_the_first_send_after_idling_past_the_heartbeat_is_delivered(enter, queue):
     transport = enter(transport_to(queue, secret_url=f"{queue.url}?heartbeat=1"))
     transport.send(make_envelope(0))
@@ -93,6 +94,7 @@ def test_the_first_send_after_idling_past_the_heartbeat_is_delivered(enter, queu
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("sqlite")
 def test_a_message_over_the_brokers_size_limit_fails_alone(enter, server):
     queue = enter(RabbitQueue(server.url))
     sent = [make_envelope(number) for number in range(40)]
@@ -103,6 +105,7 @@ def test_a_message_over_the_brokers_size_limit_fails_alone(enter, server):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("sqlite")
 def test_a_memory_alarm_is_an_outage_and_probes_pile_up_no_repeats(enter, server):
     queue = enter(RabbitQueue(server.url))
     transport = enter(transport_to(queue, timeout=3))

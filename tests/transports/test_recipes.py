@@ -61,6 +61,7 @@ def recipe(load, configure, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("sqlite")
 @pytest.mark.service("rabbitmq")
 def test_a_celery_worker_runs_the_task_under_the_messages_id(db, enter, recipe):
     queue, ran = enter(RabbitQueue()), []
@@ -92,6 +93,7 @@ def test_a_celery_task_that_the_broker_refuses_is_sent_again(db, enter, recipe):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("sqlite")
 def test_a_celery_task_waits_while_the_broker_is_down(db, enter, recipe):
     enter(recipe.use(f"amqp://127.0.0.1:{free_port()}"))
     commit([recipe.RenderInvoice(7)])

@@ -150,6 +150,7 @@ def test_what_trickles_after_the_status_is_cut_off_and_the_status_stands(send, e
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("sqlite")
 def test_tls_is_verified(send, enter, tmp_path):
     def serve(name):
         key, certificate = tmp_path / f"{name}.key", tmp_path / f"{name}.pem"
