@@ -15,7 +15,7 @@ from ..conf.problems import suggest
 from ..exceptions import ConfigurationError, DispatchError, OutboxDisabled, TransportUnavailable
 from ..registry import Catalog
 from ..text import describe
-from ..transports import Reader
+from ..transports import Reader, Received
 from ..transports.loading import build_reader
 from .databases import outbox_aliases, require_outbox_alias
 from .dispatcher.pool import Pool
@@ -94,8 +94,10 @@ class Consumer:
             self._pause(f'The source "{self.source.name}"', failure)
 
     def _consume(self, reader: Reader) -> None:
+        messages: Sequence[Received] = ()
         while not self._stop_by:
-            messages = reader.receive(self.batch_size, 0.05 if self.once else _WAIT_SECONDS)
+            # Straight after a batch there is no wait, so that --once ends promptly.
+            messages = reader.receive(self.batch_size, 0 if messages else 0.01 if self.once else _WAIT_SECONDS)
             if messages:
                 if not self._store([self._inbox.read(message, reader.parse) for message in messages]):
                     return

@@ -24,8 +24,8 @@ from ..transports import CloudEvent, Received
 from ..transports.loading import build_reader, try_reader
 from ..transports.wire import is_json
 from . import kept, options, wakeup
-from .publisher import CHUNK_BYTES, CHUNK_ROWS
 from .store import Store
+from .store.chunks import in_chunks
 from .store.inbound import stored_ids, write_note
 from .store.insert import NewRow, insert
 
@@ -97,9 +97,16 @@ class Inbox:
             )
         if (payload := _json_text(event.data)) is None:
             raise UnreadableMessage(f"The data of {kind.name} is not JSON in UTF-8.")
-        rest = (_key(event.key), *options.header_columns(event.headers, MAX_INBOUND_HEADER_BYTES))
-        rows = [NewRow(message_id, each.name, kind.name, event.version, size, payload, *rest) for each in receivers]
-        return Arrival(message_id, rows)
+        key = None if event.key is None else _key(event.key)
+        rest = (
+            kind.name,
+            event.version,
+            size,
+            payload,
+            key,
+            *options.header_columns(event.headers, MAX_INBOUND_HEADER_BYTES),
+        )
+        return Arrival(message_id, [NewRow(message_id, each.name, *rest) for each in receivers])
 
     def _own_row(self, message_id: str, name: str, payload: str) -> NewRow:
         return NewRow(message_id, self.destination, name, 1, len(payload.encode()), payload)
@@ -136,23 +143,17 @@ class Inbox:
 
 def _insert(store: Store, arrivals: Sequence[Arrival], *, skip_repeats: bool = False) -> set[str]:
     """Return the destinations that now have something to do."""
-    chunks: dict[tuple[Phase, str], list[list[NewRow]]] = defaultdict(lambda: [[]])
-    sizes: Counter[tuple[Phase, str]] = Counter()
-    for _, rows, phase, note in arrivals:
-        parts = chunks[group := (phase, note)]
-        for row in rows:
-            size = row.size + len(row.headers or "") + len(row.key or "")
-            if parts[-1] and (len(parts[-1]) == CHUNK_ROWS or sizes[group] + size > CHUNK_BYTES):
-                parts.append([])
-                sizes[group] = 0
-            parts[-1].append(row)
-            sizes[group] += size
-    for (phase, note), parts in chunks.items():
-        for part in parts:
-            # An operator may have discarded some parts of a malformed message and left others.
-            skip = skip_repeats or phase is Phase.FAILED
-            insert(store, part, deduplicated=True, skip_repeats=skip, phase=phase, note=note)
-    return {row.destination for part in chunks.get((Phase.READY, ""), ()) for row in part}
+    wanted = [row for arrival in arrivals if arrival.phase is Phase.READY for row in arrival.rows]
+    for chunk in in_chunks(wanted):
+        insert(store, chunk, deduplicated=True, skip_repeats=skip_repeats)
+    others: dict[tuple[Phase, str], list[NewRow]] = defaultdict(list)
+    for arrival in arrivals:
+        if arrival.phase is not Phase.READY:
+            others[arrival.phase, arrival.note] += arrival.rows
+    for (phase, note), rows in others.items():
+        for chunk in in_chunks(rows):
+            insert(store, chunk, deduplicated=True, phase=phase, note=note)
+    return {row.destination for row in wanted}
 
 
 def _json_text(data: bytes) -> str | None:
@@ -162,7 +163,7 @@ def _json_text(data: bytes) -> str | None:
         return None
 
 
-def _key(key: str | None) -> str | None:
+def _key(key: str) -> str | None:
     try:
         return options.key_text(key, "The key")
     except InvalidOption:

@@ -1,6 +1,7 @@
 """Redis Streams, out and in."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -166,10 +167,8 @@ class RedisReader(Reader):
     def _entries(self, limit: int, wait: float) -> list[Any]:
         if self._has_backlog and (entries := self._backlog(limit)):
             return entries
-        block = max(1, int(min(wait, 1) * 1000))
-        new, (pending, oldest, *_) = self._run(
-            self._read(limit, ">", "BLOCK", block), ("XPENDING", self.stream, self.group)
-        )
+        block = ("BLOCK", math.ceil(min(wait, 1) * 1000)) if wait else ()
+        new, (pending, oldest, *_) = self._run(self._read(limit, ">", *block), ("XPENDING", self.stream, self.group))
         entries = new[0][1] if new else []
         self._has_backlog = bool(pending) and not (entries and entries[0][0] == oldest)
         return self._backlog(limit) if self._has_backlog else entries

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from datetime import UTC
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 import msgspec
@@ -64,6 +64,31 @@ class CloudEvent(msgspec.Struct, frozen=True, gc=False, kw_only=True):
         return f"<CloudEvent {self.type!r} {self.id!r} from {self.source!r}>"
 
 
+_Required = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class _Usual(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """An event in the form that most senders write, which one call can read and check."""
+
+    specversion: Literal["1.0"]
+    id: _Required
+    source: _Required
+    type: _Required
+    data: msgspec.Raw
+    datacontenttype: str | None = None
+    dataversion: Annotated[int, msgspec.Meta(ge=1, le=MAX_VERSION)] = 1
+    partitionkey: str | None = None
+    time: str | None = None
+    subject: str | None = None
+    correlationid: str | None = None
+    causationid: str | None = None
+    traceparent: str | None = None
+
+
+_usual = msgspec.json.Decoder(_Usual).decode
+_USUAL_HEADERS = [(name, _HEADERS.get(name, name)) for name in _Usual.__struct_fields__ if name not in _CONSUMED]
+
+
 def to_cloudevent(envelope: Envelope) -> bytes:
     if not is_json(envelope.payload):
         raise PermanentFailure("The stored payload is not JSON. Correct the row, or discard it.")
@@ -106,7 +131,31 @@ def _extensions(headers: Mapping[str, str]) -> dict[str, str]:
 def from_cloudevent(message: Received) -> CloudEvent:
     """Raises UnreadableMessage. The data is not checked: it need only be JSON if its type is wanted."""
     body = message.body.removeprefix(codecs.BOM_UTF8)
-    attributes, data = (_binary(message.headers, body) if message.headers else None) or _structured(body)
+    if message.headers and (attributes := _binary(message.headers)):
+        return _event(attributes, body, message.key)
+    return _usual_event(body, message.key) or _event(*_structured(body), message.key)
+
+
+def _usual_event(body: bytes, key: str | None) -> CloudEvent | None:
+    """A short cut to what _event() would return."""
+    try:
+        event = _usual(body)
+    except (ValueError, RecursionError):
+        return None
+    if not (data := bytes(event.data)).startswith(b"{"):
+        return None
+    return CloudEvent(
+        id=event.id,
+        source=event.source,
+        type=event.type.strip(),
+        data=data,
+        key=event.partitionkey or key,
+        version=event.dataversion,
+        headers={header: value for name, header in _USUAL_HEADERS if (value := getattr(event, name)) is not None},
+    )
+
+
+def _event(attributes: dict[str, Any], data: bytes, key: str | None) -> CloudEvent:
     if _text(attributes.get("specversion")).strip() not in ("1.0", "1", "0.3"):
         raise UnreadableMessage(
             'The message is no CloudEvent: it lacks a "specversion" of 1.0. To read plain JSON, override parse().'
@@ -131,20 +180,22 @@ def from_cloudevent(message: Received) -> CloudEvent:
         source=headers["ce_source"],
         type=headers["ce_type"].strip(),
         data=data or b"{}",
-        key=_text(attributes.get("partitionkey")) or message.key,
+        key=_text(attributes.get("partitionkey")) or key,
         version=version,
         headers=headers,
     )
 
 
-def _binary(headers: Mapping[str, str], body: bytes) -> tuple[dict[str, Any], bytes] | None:
+def _binary(headers: Mapping[str, str]) -> dict[str, Any] | None:
+    if headers.get("content-type") == CONTENT_TYPE:
+        return None
     attributes = {}
     for name, value in headers.items():
         if name.lower() == "content-type" and value.strip().lower().startswith("application/cloudevents"):
             return None
         if found := _BINARY_PREFIX.fullmatch(name.lower()):
             attributes[found[1]] = value
-    return (attributes, body) if "specversion" in attributes else None
+    return attributes if "specversion" in attributes else None
 
 
 def _structured(body: bytes) -> tuple[dict[str, Any], bytes]:

@@ -76,6 +76,23 @@ def test_any_headers_key_and_version_come_back(headers, key, version):
     assert JSONFormat().read(None, body).get_data() == {"number": 0}
 
 
+_optional = "id source type dataversion partitionkey time subject correlationid causationid traceparent data"
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=200)
+@given(st.dictionaries(st.sampled_from(_optional.split()), st.none() | st.integers(-1, 3) | st.text(" a{", max_size=3)))
+def test_an_unknown_extension_changes_nothing_else(changes):
+    def outcome(event):
+        try:
+            found = read(event)
+        except UnreadableMessage as error:
+            return str(error)
+        found.headers.pop("unknown", None)
+        return found
+
+    assert outcome(EVENT | changes) == outcome(EVENT | changes | {"unknown": "x"})
+
+
 def test_a_corrupt_payload_cannot_add_attributes():
     with pytest.raises(PermanentFailure, match="not JSON"):
         to_cloudevent(make_envelope(payload=b'{},"type":"other"'))
