@@ -25,7 +25,7 @@ from .report.chart import chart
 from .report.markdown import report_text, section_text, summary_text
 from .report.profiles import print_profiles
 from .report.results import Report, Section
-from .scenarios import CHARTED, SCENARIOS
+from .scenarios.index import CHARTED, SCENARIOS
 
 
 def main():

@@ -11,15 +11,16 @@ from dirthara_messaging.management.base import argument
 
 from .harness.clock import PROFILERS
 from .harness.databases import SERVERS, VENDORS
-from .scenarios import GROUPS, SCENARIOS
+from .scenarios.index import GROUPS, SCENARIOS
 from .scenarios.peers import PEERS
 
-_VARIABLES = "\n".join(f"  {name:<25}{default}" for name, default in SERVERS.values())
+_VARIABLES = "\n".join(f"  {name:<15}{default}" for name, default in SERVERS.values())
 _EPILOG = f"""groups of scenarios:
 {chr(10).join(f"  {name:<10}{' '.join(members)}" for name, members in GROUPS.items())}
 
 servers, and their defaults:
 {_VARIABLES}
+  REDIS_URL, RABBITMQ_URL: as for the tests, on loopback
 
 The benchmark creates and drops databases of its own, and on PostgreSQL runs CHECKPOINT, so its user needs
 those rights. It exits with 1 if a scenario failed. A missed target is a result, not a failure."""

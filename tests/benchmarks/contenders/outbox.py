@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from django.core.management import call_command
-from django.db import transaction
+from django.db import connections, transaction
 
 from dirthara_messaging import message_handler, outbox, publish
 from dirthara_messaging.schema import MESSAGE_TABLE, Phase
@@ -77,6 +77,9 @@ class Outbox(DjangoContender):
 
     def drain(self):
         call_command("outbox_dispatch", "--once", verbosity=0)
+
+    def disconnect(self):
+        connections.close_all()
 
     def serve(self):
         """Until SIGTERM."""

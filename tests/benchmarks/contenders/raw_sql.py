@@ -7,6 +7,7 @@ from itertools import count
 from django.db import connection, transaction
 
 from ..harness.arrivals import payload, receive_json
+from ..harness.clock import seconds_each
 from .base import DjangoContender
 
 FLOOR = "raw SQL"
@@ -29,8 +30,12 @@ _FETCHED = "id, message_id, name, attempts, payload"
 _ids = count(time.time_ns() << 64)
 
 
+def _row_of(text):
+    return f"{next(_ids):032x}", "sink", "benchmark.order", text
+
+
 def _row(number):
-    return f"{next(_ids):032x}", "sink", "benchmark.order", json.dumps(payload(number))
+    return _row_of(json.dumps(payload(number)))
 
 
 class RawSql(DjangoContender):
@@ -51,6 +56,17 @@ class RawSql(DjangoContender):
     def publish(self, number):
         with connection.cursor() as cursor:
             cursor.execute(_INSERT, _row(number))
+
+    def timed_insert(self, text, times, rows=1):
+        """The seconds that one statement takes to insert that many rows of this payload."""
+        statement = _INSERT + ", (%s, %s, %s, %s)" * (rows - 1)
+
+        def insert(_):
+            with connection.cursor() as cursor:
+                cursor.execute(statement, [value for _ in range(rows) for value in _row_of(text)])
+
+        with transaction.atomic():
+            return seconds_each(insert, range(times))
 
     def fill(self, numbers):
         with transaction.atomic(savepoint=False), connection.cursor() as cursor:

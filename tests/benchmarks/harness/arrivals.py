@@ -1,7 +1,6 @@
 """The payload that every contender carries, and the check that each one arrived exactly once."""
 
 from array import array
-from collections import Counter
 
 NOTE = "n" * 170
 _NUMBER_STARTS = len('{"order_id":')
@@ -33,12 +32,15 @@ def take():
 
 def check(numbers, expected, *, times=1):
     """Raise unless each expected number arrived `times` times, and nothing else did."""
-    counts, wanted = Counter(numbers), set(expected)
-    missing = sum(counts[number] < times for number in wanted)
-    repeated = sum(counts[number] > times for number in wanted)
-    unknown = len(counts.keys() - wanted)
+    # A list, as a set of a long run's ten million numbers would take gigabytes.
+    counts = [0] * (1 + max(max(numbers, default=0), max(expected)))
+    for number in numbers:
+        counts[number] += 1
+    missing = sum(counts[number] < times for number in expected)
+    repeated = sum(counts[number] > times for number in expected)
+    unknown = len(numbers) - sum(counts[number] for number in expected)
     if missing or repeated or unknown:
-        raise BenchmarkError(f"Of {len(wanted)} messages: {missing} missing, {repeated} repeated, {unknown} unknown.")
+        raise BenchmarkError(f"Of {len(expected)} messages: {missing} missing, {repeated} repeated, {unknown} unknown.")
 
 
 def check_order(numbers, keys):

@@ -8,7 +8,7 @@ from .markdown import grid
 
 TOP = 25
 # A thread with nothing to do. One that waits for the database is in the driver, and counts.
-_ASLEEP = re.compile(r"\((\S*/)?(threading|queue|selectors)\.py:|^(_doze|_py_spy) \(")
+_ASLEEP = re.compile(r"\((\S*/)?(threading|queue|selectors)\.py:|\b(_doze|_py_spy) \(")
 
 
 def print_profiles(folder):

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from django.db import connections, transaction
+from django.db import transaction
 
 from dirthara_messaging.conf import get_settings
 from dirthara_messaging.events import event_bus
@@ -32,7 +32,7 @@ def keyed(bench, section):
 
 def databases(bench, section):
     """The drain on each database, against raw SQL in batches of 500."""
-    count = bench.size(30_000, 600)
+    count = bench.size(50_000, 600)
     for vendor in bench.options.databases:
         name, runs = VENDORS[vendor], {}
         with bench.scope():
@@ -96,10 +96,6 @@ def dispatch_events(numbers):
             event_bus.dispatch(Order(**payload(number)))
 
 
-def disconnect():
-    connections.close_all()
-
-
 def _max_connections():
     return get_settings().max_connections
 
@@ -114,8 +110,8 @@ def destinations(bench, section):
         database.empty()
         many.call(dispatch_events, range(rows // 50))
         database.level()
-        one.call(disconnect)
-        many.call(disconnect)
+        one.call("disconnect")
+        many.call("disconnect")
         many.start("timed_drain", "destinations-50")
         seen = [0]
         while not many.is_done(wait=0.05):

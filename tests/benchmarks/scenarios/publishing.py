@@ -88,6 +88,7 @@ def publishers(bench, section):
         section.target(f"publishers: wake-up on against off, {situation}", table.ratio(on, off), "at least", 0.85)
 
     children[0].call("fill", committed)
+    commit_rate(True, 0, 0.5)
     compare("no dispatcher", 0.3, 1)
     with dispatching(dispatcher, children[0]):
         # The lead-in outlasts a poll, so that a dispatcher which only polls does its share inside the clock.
