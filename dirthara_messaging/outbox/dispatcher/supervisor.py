@@ -125,7 +125,7 @@ class Dispatcher:
     def _working(self) -> Iterator[tuple[Worker, Batch]]:
         for station in self._stations:
             for worker in list(station.workers):
-                if batch := worker.batch:
+                for batch in worker.batches:
                     yield worker, batch
 
     def _watch(self) -> None:
@@ -185,7 +185,7 @@ def _take_over(worker: Worker, batch: Batch) -> None:
     try:
         with link.use() as store:
             batch.settle(store)
-        worker.report(batch)
+        worker.settler.report(batch)
     except Error:
         logger.warning('Could not release the rows of "%s"; they return when their lease ends.', batch.destination.name)
     finally:

@@ -40,9 +40,8 @@ def poll_and_renew(database: Database, stations: Sequence[Station]) -> None:
 
 def _renew_leases(database: Database, station: Station) -> None:
     seconds = station.destination.policy.lease_seconds
-    for worker in list(station.workers):
-        batch = worker.batch
-        if batch and batch.valid_until - time.monotonic() < seconds * 2 / 3:
+    for batch in [batch for worker in list(station.workers) for batch in worker.batches]:
+        if batch.valid_until - time.monotonic() < seconds * 2 / 3:
             with database.upkeep.borrow() as store:
                 started = time.monotonic()
                 if renew(store, batch.claim, seconds):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 
 from django.db import Error, connections, reset_queries
 
@@ -17,6 +17,10 @@ from ..store.due import Scope
 from .database import Database
 from .outage import Outage
 from .pace import Pace
+from .settler import Settler
+
+# From this size on, settling a batch takes long enough to be worth a thread.
+_OVERLAP_ROWS = 50
 
 
 class Worker:
@@ -31,9 +35,16 @@ class Worker:
         self.transport = None if destination.is_local else build_transport(destination)
         self.local = LocalDelivery(runtime.catalog)
         self.pace = Pace(destination.policy, pipelined=self.transport is not None and pipelines(self.transport))
-        # Read by the threads that renew leases and watch for overruns.
-        self.batch: Batch | None = None
+        self.settler = Settler(database, outage)
+        # A handler's own commit dwarfs its share of the settling, and SQLite does one thing at a time.
+        self._overlaps = not destination.is_local and not database.dialect.has_one_writer
         self.handler_store: Store | None = None
+        self._batch: Batch | None = None
+
+    @property
+    def batches(self) -> list[Batch]:
+        """Those not yet settled, for the threads that renew leases and watch for overruns."""
+        return [batch for batch in (self._batch, self.settler.behind) if batch]
 
     def step(self, call_for_help: Callable[[], None]) -> bool:
         """Work one batch, and say whether to look for another at once."""
@@ -44,14 +55,14 @@ class Worker:
                     self.handler_store = stack.enter_context(self.database.handlers.borrow())
                 claim = self._claim(stack)
                 if claim is None:
-                    return self.claimer.made_way and self.outage.since is None
+                    return self.settler.wait() or (self.claimer.made_way and self.outage.since is None)
                 if len(claim.ids) >= self.pace.limit or claim.abandoned:
                     call_for_help()
                 self._work(claim)
         except Error as error:
             self.runtime.stopping.wait(self.database.failed(error))
         finally:
-            self.batch = self.handler_store = None
+            self._batch = self.handler_store = None
         return True
 
     def _claim(self, stack: ExitStack) -> Claim | None:
@@ -69,8 +80,11 @@ class Worker:
                 stack.callback(quarantine.release)
             return admitted
 
+        if self.settler.has_woken_rows():
+            self.claimer.rewind()
+        limit, behind = 1 if probing else self.pace.limit, self.settler.behind
         with self.database.claims.borrow() as store:
-            claim = self.claimer.claim(store, 1 if probing else self.pace.limit, admit=admit, avoid=outage.tried)
+            claim = self.claimer.claim(store, limit, admit=admit, avoid=outage.tried, after=behind and behind.claim)
             if probing and claim is None and not self.claimer.made_way and outage.probe_is_due:
                 outage.tried = frozenset()
                 claim = self.claimer.claim(store, 1, admit=admit)
@@ -81,18 +95,27 @@ class Worker:
 
     def _work(self, claim: Claim) -> None:
         policy, started = self.destination.policy, time.monotonic()
-        self.batch = batch = Batch(
+        self._batch = batch = Batch(
             claim, self.destination, claim.leased_at + policy.lease_seconds, started + 4 * self.pace.budget
         )
-        with self.database.claims.borrow() if claim.abandoned else nullcontext() as store:
-            decided = store is not None and batch.is_decided(store)
+        decided = False
+        if claim.abandoned:
+            # Should this row kill the process, it takes no other along.
+            self.settler.wait()
+            with self.database.claims.borrow() as store:
+                decided = batch.is_decided(store)
         if not decided and not self.runtime.stopping.is_set():
             self._send(batch)
             self.pace.observe(len(batch.delivered) + len(batch.errors), time.monotonic() - started)
             self.outage.judge(batch)
         if batch.taken_over:
             return
-        self._settle(batch)
+        complete = len(batch.delivered) == len(claim.ids)
+        self.settler.settle(batch, in_background=complete and self._overlaps and len(claim.ids) >= _OVERLAP_ROWS)
+        if not complete:
+            self.claimer.rewind()
+        # As at the end of a request, for the connections that user code opened.
+        connections.close_all()
         if batch.stopped_by and isinstance(error := batch.stopped_by.__cause__, Error):
             # This also drops the pool's other connections, or each would interrupt the same row in turn.
             raise error
@@ -112,44 +135,12 @@ class Worker:
                 self.database.handlers.close_free()
         reset_queries()
 
-    def _settle(self, batch: Batch) -> None:
-        """Keep trying: what was sent should not be sent again just because the database was away."""
-        while True:
-            try:
-                with self.database.claims.borrow() as store:
-                    self._record_outage(store, batch)
-                    batch.settle(store)
-                break
-            except Error as error:
-                if self.runtime.finished.wait(self.database.failed(error)):
-                    return
-        if batch.settlement.woken or len(batch.delivered) < len(batch.claim.ids):
-            self.claimer.rewind()
-        self.report(batch)
-        # As at the end of a request, for the connections that user code opened.
-        connections.close_all()
-
-    def report(self, batch: Batch) -> None:
-        settlement = batch.settlement
-        failed = sum(failure.retry_in is None for failure in settlement.failures.values())
-        self.runtime.count(
-            claims=1, delivered=settlement.delivered, failed=failed, retried=len(settlement.failures) - failed
-        )
-        batch.report(self.database.alias)
-
-    def _record_outage(self, store: Store, batch: Batch) -> None:
-        if batch.outages:
-            store.record_outage(self.destination.name, self.outage.error)
-            self.outage.may_be_recorded = True
-        elif self.outage.since is None and self.outage.may_be_recorded and (batch.delivered or batch.errors):
-            store.record_recovery(self.destination.name)
-            self.outage.may_be_recorded = False
-
     def rest(self) -> None:
         self.pace.rest()
         # What wakes it next may have committed behind the position.
         self.claimer.rewind()
 
     def close(self) -> None:
+        self.settler.wait()
         if self.transport is not None:
             self.transport.close()

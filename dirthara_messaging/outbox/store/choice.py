@@ -7,8 +7,8 @@ from itertools import takewhile
 
 from .lanes import LaneRow
 
-# id, lane (None when it takes no part in ordering), size, claims
-Candidate = tuple[int, int | None, int, int]
+# id, lane (None when it takes no part in ordering), size, claims, due_at
+Candidate = tuple[int, int | None, int, int, str]
 
 MAX_BATCH_BYTES = 8_000_000
 
@@ -45,7 +45,7 @@ def choose(
             choice.blocked_lanes.add(number)
 
     room = MAX_BATCH_BYTES
-    for row_id, lane, size, claims in candidates:
+    for row_id, lane, size, claims, _ in candidates:
         if len(taken) >= limit or room <= 0:
             break
         if claims and (lane is None or fronts[lane][0].id == row_id):
@@ -71,7 +71,7 @@ def choose(
     if choice.blocked_lanes:
         choice.held = [
             row_id
-            for row_id, lane, _, _ in candidates[: choice.passed]
+            for row_id, lane, *_ in candidates[: choice.passed]
             if lane in choice.blocked_lanes and row_id not in taken and row_id != fronts[lane][0].id
         ]
     return choice

@@ -39,6 +39,8 @@ class _Wish(NamedTuple):
     only: str
     avoid: Collection[int]
     admit: Callable[[], bool]
+    # An SQL condition that leaves out rows which are as good as gone.
+    remaining: str
 
 
 class Claimer:
@@ -70,13 +72,18 @@ class Claimer:
         *,
         admit: Callable[[], bool] = lambda: True,
         avoid: Collection[int] = (),
+        after: Claim | None = None,
     ) -> Claim | None:
-        """Up to `limit` rows, none of those to `avoid`. An abandoned row is taken only if `admit` agrees."""
+        """Up to `limit` rows, none of those to `avoid`. An abandoned row is taken only if `admit` agrees.
+
+        `after` is a claim whose rows have all arrived, though it is not yet settled: they block no lane.
+        """
         now = time.monotonic()
         if now - self._rescanned_at > RESCAN_SECONDS:
             self.rewind()
-        only = f" AND NOT {store.dialect.among(avoid)}" if avoid else ""
-        wish = _Wish(limit, max(limit, HOLD_WINDOW) if self.made_way else limit, only, avoid, admit)
+        remaining = f" AND COALESCE(lease_token, -1) <> {after.token}" if after else ""
+        only = remaining + (f" AND NOT {store.dialect.among(avoid)}" if avoid else "")
+        wish = _Wish(limit, max(limit, HOLD_WINDOW) if self.made_way else limit, only, avoid, admit, remaining)
         resumed = self._position is not None
         claim, choice = self._try(store, wish)
         if not claim and not choice.held and resumed:
@@ -104,7 +111,7 @@ class Claimer:
             if candidates:
                 self._expect_keys = bool(depths)
             if locked or not depths:
-                fronts = lanes.read_fronts(store, self.scope, depths) if depths else {}
+                fronts = lanes.read_fronts(store, self.scope, depths, wish.remaining) if depths else {}
                 choice = choose(candidates, fronts, wish.limit, wish.avoid)
                 if not choice.abandoned or wish.admit():
                     if choice.held:
@@ -120,8 +127,8 @@ class Claimer:
             condition, position = store.dialect.after(*self._position)
             only, params = f"{only} AND {condition}", params + position
         return store.rows(
-            f"SELECT id, CASE WHEN in_order THEN lane END, size, claims {source}{only}"
-            f" ORDER BY due_at, id LIMIT {window}{store.dialect.skip_locked}",
+            f"SELECT id, CASE WHEN in_order THEN lane END, size, claims, {store.dialect.time_text('due_at')}"
+            f" {source}{only} ORDER BY due_at, id LIMIT {window}{store.dialect.skip_locked}",
             params,
         )
 
@@ -129,11 +136,8 @@ class Claimer:
         if choice.abandoned or not choice.passed:
             self.rewind()
             return
-        last = candidates[choice.passed - 1][0]
-        (due_at,) = store.column(
-            f"SELECT {store.dialect.time_text('due_at')} FROM {store.dialect.table()} WHERE id = {last}"
-        )
-        self._position = (datetime.fromisoformat(due_at), last)
+        row_id, *_, due_at = candidates[choice.passed - 1]
+        self._position = (datetime.fromisoformat(due_at), row_id)
 
     def _lease(self, store: Store, choice: Choice, started: float) -> Claim:
         dialect, destination, source = store.dialect, self.scope.destination, self.source

@@ -21,11 +21,11 @@ class LaneRow(NamedTuple):
     takeable: bool
 
 
-def read_fronts(store: Store, scope: Scope, depths: Mapping[int, int]) -> dict[int, list[LaneRow]]:
-    """The first `depth` rows of each lane."""
+def read_fronts(store: Store, scope: Scope, depths: Mapping[int, int], only: str) -> dict[int, list[LaneRow]]:
+    """The first `depth` rows of each lane that meet the SQL condition `only`."""
     columns = f"id, lane, size, claims, phase <> {Phase.FAILED:d} AND {scope.takeable(store)} AS takeable"
     fronts = defaultdict(list)
-    for sql, params in store.dialect.lane_fronts(columns, scope.params, scope.destination, depths):
+    for sql, params in store.dialect.lane_fronts(columns, scope.params, scope.destination, depths, only):
         for row in sorted(store.rows(sql, params)):
             fronts[row[1]].append(LaneRow._make(row))
     return fronts
@@ -43,7 +43,7 @@ def wake_heads(store: Store, destination: str, lanes: Collection[int]) -> int:
     held = f"FROM {store.dialect.table(DUE_INDEX)} WHERE phase = {Phase.HELD:d} AND destination = %s"
     if not lanes or not having_rows(store, [(held, [destination])])[0]:
         return 0
-    statements = store.dialect.lane_fronts("id, phase", (), destination, dict.fromkeys(lanes, 1))
+    statements = store.dialect.lane_fronts("id, phase", (), destination, dict.fromkeys(lanes, 1), "")
     heads = [row[0] for sql, params in statements for row in store.rows(sql, params) if row[1] == Phase.HELD]
     if heads:
         store.run(f"UPDATE {store.dialect.table()} SET phase = {Phase.READY:d} WHERE {store.dialect.among(heads)}")

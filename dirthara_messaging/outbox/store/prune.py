@@ -41,7 +41,7 @@ def prune_batch(store: Store, expired: Expired, since: datetime | None) -> tuple
         )
         if not rows:
             return 0, since
-        store.run(f"{dialect.delete} WHERE {dialect.among(row[0] for row in rows)}")
+        store.run(f"{dialect.delete} WHERE {dialect.among([row[0] for row in rows])}")
     return len(rows), datetime.fromisoformat(rows[-1][1])
 
 

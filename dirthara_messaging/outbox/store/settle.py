@@ -82,8 +82,6 @@ def settle(
     settlement = Settlement()
     done = list(delivered)
     with store.transaction():
-        if keyed := any(lane is not None for lane in claim.lanes.values()):
-            store.lock_destination(claim.destination)
         unsent = []
         if len(done) < len(claim.ids):
             others = _ours(store, claim, set(claim.ids).difference(done))
@@ -113,8 +111,10 @@ def settle(
             )
         if done:
             settlement.delivered = _finish(store, claim, done, keep)
-        if done and keyed:
-            advanced = {lane for row_id in done if (lane := claim.lanes[row_id]) is not None}
+        if advanced := {lane for row_id in done if (lane := claim.lanes[row_id]) is not None}:
+            # Taken last, and kept until the commit: a claim that held a row behind ours has committed by now,
+            # and a later one sees ours gone. No claim waits for a leased row, so this cannot deadlock with one.
+            store.lock_destination(claim.destination)
             settlement.woken = lanes.wake_heads(store, claim.destination, advanced)
     return settlement
 

@@ -1,5 +1,5 @@
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from itertools import islice
@@ -63,21 +63,21 @@ class Dialect(ABC):
         """The message table, read through this index or else by id."""
         return MESSAGE_TABLE
 
-    def among(self, ids: Iterable[int]) -> str:
+    def among(self, ids: Collection[int]) -> str:
         return f"id IN ({','.join(map(str, ids))})"
 
     def after(self, due_at: datetime, row_id: int) -> tuple[str, list[object]]:
         return "(due_at, id) > (%s, %s)", [self.time_value(due_at), row_id]
 
     def lane_fronts(
-        self, columns: str, params: Sequence[object], destination: str, depths: Mapping[int, int]
+        self, columns: str, params: Sequence[object], destination: str, depths: Mapping[int, int], only: str
     ) -> Iterable[tuple[str, list[object]]]:
         """Statements that together read the first `depth` rows of each lane."""
         lanes = iter(depths.items())
         while chunk := list(islice(lanes, 100)):
             selects = (
                 f"SELECT * FROM (SELECT {columns} FROM {self.table(LANE_INDEX)} WHERE lane = {lane}"
-                f" AND destination = %s AND in_order = TRUE ORDER BY id LIMIT {depth}) front"
+                f" AND destination = %s AND in_order = TRUE{only} ORDER BY id LIMIT {depth}) front"
                 for lane, depth in chunk
             )
             yield " UNION ALL ".join(selects), [*params, destination] * len(chunk)

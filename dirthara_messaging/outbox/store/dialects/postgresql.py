@@ -1,7 +1,7 @@
 import math
 import os
 import socket
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -45,17 +45,20 @@ class PostgreSQL(Dialect):
             f" SET LOCAL idle_in_transaction_session_timeout = '{math.ceil(patience)}s'"
         ]
 
-    def among(self, ids: Iterable[int]) -> str:
+    def among(self, ids: Collection[int]) -> str:
+        # Ids without a gap, as a backlog's often are, take one descent of the index instead of one each.
+        if len(ids) > 1 and (last := max(ids)) - (first := min(ids)) + 1 == len(ids) == len(set(ids)):
+            return f"(id BETWEEN {first} AND {last})"
         return f"id = ANY({_array(ids)})"
 
     def lane_fronts(
-        self, columns: str, params: Sequence[object], destination: str, depths: Mapping[int, int]
+        self, columns: str, params: Sequence[object], destination: str, depths: Mapping[int, int], only: str
     ) -> Iterable[tuple[str, list[object]]]:
         # With `in_order = TRUE ORDER BY id` the planner may walk the primary key instead.
         yield (
             f"SELECT front.* FROM unnest({_array(depths)}, {_array(depths.values())}) wanted(number, depth),"
             f" LATERAL (SELECT {columns} FROM {MESSAGE_TABLE} WHERE lane = number AND destination = %s"
-            " AND in_order >= TRUE ORDER BY in_order, id LIMIT depth) front",
+            f" AND in_order >= TRUE{only} ORDER BY in_order, id LIMIT depth) front",
             [*params, destination],
         )
 

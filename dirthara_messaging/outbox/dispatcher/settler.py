@@ -1,0 +1,76 @@
+"""Settle one worker's batches, in order: at once, or behind its back while it claims and sends the next."""
+
+import threading
+from functools import partial
+
+from django.db import Error
+
+from ..batch import Batch
+from ..store import Store
+from .database import Database
+from .outage import Outage
+
+
+class Settler:
+    def __init__(self, database: Database, outage: Outage) -> None:
+        self.database = database
+        self.outage = outage
+        # The batch that is being settled in the background. All of its rows were delivered.
+        self.behind: Batch | None = None
+        self._thread: threading.Thread | None = None
+        self._woke_rows = False
+
+    def settle(self, batch: Batch, *, in_background: bool) -> None:
+        self._join()
+        if in_background:
+            self.behind = batch
+            self._thread = self.database.runtime.spawn("outbox settle", partial(self._settle, batch))
+        else:
+            self._settle(batch)
+
+    def wait(self) -> bool:
+        """Wait for the background, and say whether there was anything to wait for."""
+        waited = self._thread is not None
+        self._join()
+        return waited
+
+    def has_woken_rows(self) -> bool:
+        """Whether held rows became ready since this was last asked."""
+        woke, self._woke_rows = self._woke_rows, False
+        return woke
+
+    def _join(self) -> None:
+        if self._thread:
+            self._thread.join()
+            self._thread = None
+
+    def _settle(self, batch: Batch) -> None:
+        """Keep trying: what was sent should not be sent again just because the database was away."""
+        while True:
+            try:
+                with self.database.claims.borrow() as store:
+                    self._record_outage(store, batch)
+                    batch.settle(store)
+                break
+            except Error as error:
+                if self.database.runtime.finished.wait(self.database.failed(error)):
+                    return
+        self._woke_rows |= bool(batch.settlement.woken)
+        self.report(batch)
+        self.behind = None
+
+    def report(self, batch: Batch) -> None:
+        settlement = batch.settlement
+        failed = sum(failure.retry_in is None for failure in settlement.failures.values())
+        self.database.runtime.count(
+            claims=1, delivered=settlement.delivered, failed=failed, retried=len(settlement.failures) - failed
+        )
+        batch.report(self.database.alias)
+
+    def _record_outage(self, store: Store, batch: Batch) -> None:
+        if batch.outages:
+            store.record_outage(batch.destination.name, self.outage.error)
+            self.outage.may_be_recorded = True
+        elif self.outage.since is None and self.outage.may_be_recorded and (batch.delivered or batch.errors):
+            store.record_recovery(batch.destination.name)
+            self.outage.may_be_recorded = False
