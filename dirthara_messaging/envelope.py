@@ -1,5 +1,6 @@
 """A message as handlers and transports see it."""
 
+import hashlib
 import os
 import time
 import uuid
@@ -7,7 +8,7 @@ from datetime import datetime
 
 import msgspec
 
-_NAMESPACE = uuid.UUID("0b1f5c0e-7f5e-4a0c-9d58-6f1d2a9c3e47")
+_NAMESPACE = uuid.UUID("0b1f5c0e-7f5e-4a0c-9d58-6f1d2a9c3e47").bytes
 _headers_decoder = msgspec.json.Decoder(dict[str, str])
 
 
@@ -46,5 +47,8 @@ def new_message_id() -> str:
 
 
 def derived_message_id(*parts: str) -> str:
-    """The same id for the same parts, in every process and release."""
-    return str(uuid.uuid5(_NAMESPACE, "".join(f"{len(part)}:{part}" for part in parts)))
+    """The same id for the same parts, in every process and release: a UUIDv5, without the cost of a UUID object."""
+    name = "".join([f"{len(part)}:{part}" for part in parts]).encode()
+    digest = hashlib.sha1(_NAMESPACE + name, usedforsecurity=False).hexdigest()
+    variant = "89ab"[int(digest[16], 16) & 3]
+    return f"{digest[:8]}-{digest[8:12]}-5{digest[13:16]}-{variant}{digest[17:20]}-{digest[20:32]}"

@@ -1,6 +1,6 @@
 """Turn messages into rows, in the caller's transaction."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -20,10 +20,8 @@ from . import options, wakeup
 from .databases import open_transaction
 from .options import Key
 from .store import Store
+from .store.chunks import CHUNK_BYTES, in_chunks
 from .store.insert import NewRow, insert, insert_once
-
-CHUNK_ROWS = 1_000
-CHUNK_BYTES = 1_000_000
 
 # While testing.fake_messages() is active, the last of these takes messages in place of the database.
 recorders: list[Callable[[object], None]] = []
@@ -134,25 +132,12 @@ class Writer:
             for message in [message for message in messages if self._routed_row(message)]:
                 recorders[-1](message)
             return
-        chunks = self._chunks(messages)
+        chunks = in_chunks(map(self._routed_row, messages))
         first, second = next(chunks, []), next(chunks, [])
         # A message that is refused after the first chunk was written must take that chunk with it.
         with atomic(using=self.store.connection.alias) if second else nullcontext():
             for chunk in filter(None, chain([first, second], chunks)):
                 self._insert(chunk)
-
-    def _chunks(self, messages: Iterable[object]) -> Iterator[list[NewRow]]:
-        chunk: list[NewRow] = []
-        size = 0
-        for message in messages:
-            row = self._routed_row(message)
-            row_size = row.size + len(row.headers or "") + len(row.key or "")
-            if chunk and (len(chunk) == CHUNK_ROWS or size + row_size > CHUNK_BYTES):
-                yield chunk
-                chunk, size = [], 0
-            chunk.append(row)
-            size += row_size
-        yield chunk
 
     def _routed_row(self, message: object) -> NewRow:
         return self._row(message, (_outbox_route(self.catalog, message),), None)

@@ -58,6 +58,8 @@ def _send_wave(batch: Batch, transport: Transport, rows: list[int], traced: bool
     try:
         with tracing.delivery_span(envelopes, local=False) if traced else nullcontext():
             outcomes = list(finish(transport.send_batch(envelopes)) or ())
+            if traced:
+                tracing.mark_failure(outcomes)
         if not 0 < len(outcomes) <= len(rows) or not all(o is None or isinstance(o, Exception) for o in outcomes):
             raise TypeError("send_batch() must return None or an exception for each envelope that it sent.")
     except BaseException as error:

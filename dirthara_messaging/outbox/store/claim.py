@@ -11,7 +11,7 @@ from ...envelope import Envelope, read_headers
 from ...schema import Phase
 from . import lanes
 from .choice import Candidate, Choice, choose, lane_depths
-from .due import Scope
+from .due import Scope, having_rows
 from .store import Store
 
 RESCAN_SECONDS = 1.0
@@ -78,6 +78,9 @@ class Claimer:
 
         `after` is a claim whose rows have all arrived, though it is not yet settled: they block no lane.
         """
+        if store.dialect.locks_past_range and not having_rows(store, [self.scope.due_rows(store)])[0]:
+            self.made_way = False
+            return None
         now = time.monotonic()
         if now - self._rescanned_at > RESCAN_SECONDS:
             self.rewind()

@@ -22,6 +22,7 @@ class Dialect(ABC):
     skip_locked = " FOR UPDATE SKIP LOCKED"
     ignore_conflict = " ON CONFLICT DO NOTHING"
     delete = f"DELETE FROM {MESSAGE_TABLE}"
+    locks_past_range = False
     has_returning = False
     has_one_writer = False
     has_notify = False

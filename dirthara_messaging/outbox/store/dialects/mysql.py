@@ -19,6 +19,8 @@ def _code(error: BaseException) -> object:
 class MySQL(Dialect):
     now = "UTC_TIMESTAMP(6)"
     key = "`key`"
+    # A locking read also locks the first index entry after its range, which is another destination's oldest row.
+    locks_past_range = True
     # Only this form takes an index hint. Without one, a DELETE of many ids may scan, and wait on, the table.
     delete = f"DELETE {MESSAGE_TABLE} FROM {MESSAGE_TABLE} FORCE INDEX (PRIMARY)"
     # INSERT IGNORE would also truncate values.
