@@ -34,8 +34,8 @@ def main():
         for name, scenario in SCENARIOS.items():
             print(f"{name:<15}{scenario.__doc__.splitlines()[0]}")
         return 0
-    for path in options.load:
-        report.load(json.loads(path.read_text()))
+    for saved in options.load:
+        report.load(saved)
     if not options.load:
         measure(options, report)
     save(options, report)

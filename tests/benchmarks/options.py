@@ -1,5 +1,6 @@
 """The command line."""
 
+import json
 import shutil
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
@@ -11,6 +12,7 @@ from dirthara_messaging.management.base import argument
 
 from .harness.clock import PROFILERS
 from .harness.databases import SERVERS, VENDORS
+from .report.results import Report
 from .scenarios.index import GROUPS, SCENARIOS
 from .scenarios.peers import PEERS
 
@@ -46,10 +48,13 @@ def _new_file(text):
     return Path(text)
 
 
-def _saved_file(text):
-    if not Path(text).is_file():
-        raise ArgumentTypeError(f"there is no file {text!r}")
-    return Path(text)
+def _saved_run(text):
+    try:
+        data = json.loads(Path(text).read_text())
+        Report().load(data)
+    except (OSError, ValueError, LookupError, TypeError):
+        raise ArgumentTypeError(f"{text!r} is not a file that --json wrote") from None
+    return data
 
 
 def parse():
@@ -78,7 +83,7 @@ def parse():
     add("--json", type=_new_file, metavar="FILE", help="Save every round's figures.")
     add("--markdown", type=_new_file, metavar="FILE", help="Save the report.")
     add("--svg", type=_new_file, metavar="FILE", help="Draw the comparison with the peers.")
-    add("--load", type=_saved_file, nargs="+", default=[], metavar="FILE", help="Report saved runs, and run nothing.")
+    add("--load", type=_saved_run, nargs="+", default=[], metavar="FILE", help="Report saved runs, and run nothing.")
     options = parser.parse_args()
     if options.load and options.scenarios:
         parser.error("--load runs nothing, so it takes no SCENARIO.")

@@ -7,6 +7,7 @@ import pytest
 
 from .harness import arrivals
 from .harness.arrivals import BenchmarkError
+from .harness.clock import Flow
 from .report.chart import chart
 from .report.markdown import number, report_text
 from .report.results import Report, Section, Target, percentile
@@ -42,6 +43,13 @@ def test_a_target_is_judged_without_rounding(rule, results):
 def test_percentiles_are_measured_values():
     values = list(range(200, 0, -1))
     assert [percentile(values, percent) for percent in (0, 50, 99, 100)] == [1, 100, 198, 200]
+
+
+def test_a_flow_leaves_out_its_first_batch_and_all_before_it():
+    flow = Flow()
+    for total, moment in [(500, 60), (1_000, 60.5), (1_500, 62)]:
+        flow.mark(total, moment)
+    assert flow.rate == 500
 
 
 def test_numbers_keep_three_digits():

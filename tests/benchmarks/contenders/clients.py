@@ -29,15 +29,15 @@ class RedisClient(_Client):
         with redis.Redis.from_url(self.address) as client:
             return f"{client.info()['redis_version']}, append-only file {client.info()['aof_enabled']}"
 
-    def write(self, bodies):
+    def write(self, bodies, flow):
         with redis.Redis.from_url(self.address) as client:
             for start in range(0, len(bodies), BATCH):
                 pipeline = client.pipeline(transaction=False)
                 for body in bodies[start : start + BATCH]:
                     pipeline.xadd(self.name, {"event": body})
-                pipeline.execute()
+                flow.mark(start + len(pipeline.execute()))
 
-    def read(self):
+    def read(self, flow):
         bodies = []
         with redis.Redis.from_url(self.address, protocol=2) as client:
             client.xgroup_create(self.name, GROUP, "0")
@@ -45,6 +45,7 @@ class RedisClient(_Client):
                 entries = reply[0][1]
                 bodies += [fields[b"event"] for _, fields in entries]
                 client.xack(self.name, GROUP, *(entry_id for entry_id, _ in entries))
+                flow.mark(len(bodies))
         return bodies
 
 
@@ -58,7 +59,7 @@ class RabbitClient(_Client):
         with self._channel() as channel:
             return f"{channel.connection._impl.server_properties['version']}, a durable classic queue"
 
-    def write(self, bodies):
+    def write(self, bodies, flow):
         """With up to two batches unconfirmed, so that it never stands still for a confirm."""
         persistent, sent, unconfirmed = pika.BasicProperties(delivery_mode=2), 0, set()
 
@@ -74,6 +75,7 @@ class RabbitClient(_Client):
             def on_confirm(frame):
                 tag = frame.method.delivery_tag
                 unconfirmed.difference_update(range(min(unconfirmed), tag + 1) if frame.method.multiple else [tag])
+                flow.mark(sent - len(unconfirmed))
                 send_more(channel)
 
             channel.confirm_delivery(on_confirm, callback=lambda _: send_more(channel))
@@ -85,7 +87,7 @@ class RabbitClient(_Client):
         )
         connection.ioloop.start()
 
-    def read(self):
+    def read(self, flow):
         bodies = []
         with self._channel() as channel:
             waiting = channel.queue_declare(self.name, passive=True).method.message_count
@@ -94,6 +96,7 @@ class RabbitClient(_Client):
                 bodies.append(body)
                 if len(bodies) % BATCH == 0 or len(bodies) == waiting:
                     channel.basic_ack(method.delivery_tag, multiple=True)
+                    flow.mark(len(bodies))
 
             channel.basic_qos(prefetch_count=2 * BATCH)
             channel.basic_consume(self.name, on_message)
@@ -113,17 +116,19 @@ class KafkaClient(_Client):
     def describe(self):
         return f"the mock cluster of librdkafka {confluent_kafka.libversion()[0]}, in memory: not a real broker"
 
-    def write(self, bodies):
+    def write(self, bodies, flow):
         producer, errors = confluent_kafka.Producer(self._config | {"enable.idempotence": True, "acks": "all"}), []
         for index, body in enumerate(bodies):
             producer.produce(self.name, body, on_delivery=lambda error, _: errors.append(error))
             if index == 0:
-                # A new producer waits half a second for its id. That time is taken off, so no work may hide in it.
+                # A new producer may wait half a second for its id.
                 producer.flush(60)
+                flow.mark(1)
         if producer.flush(60) or any(errors):
             raise BenchmarkError("Kafka's client could not write every record.")
+        flow.mark(len(bodies))
 
-    def read(self):
+    def read(self, flow):
         options = {"auto.offset.reset": "earliest", "enable.auto.commit": False, "enable.partition.eof": True}
         consumer = confluent_kafka.Consumer(self._consumer_config | options | {"group.id": self.name})
         unfinished, bodies = set(consumer.list_topics(self.name, 10).topics[self.name].partitions), []
@@ -134,6 +139,7 @@ class KafkaClient(_Client):
             if values := [record.value() for record in records if not record.error()]:
                 bodies += values
                 consumer.commit(asynchronous=True)
+                flow.mark(len(bodies))
         consumer.close()
         return bodies
 
@@ -149,7 +155,8 @@ class WebhookClient:
     def describe(self):
         return "Python's http.server on loopback, one request at a time"
 
-    def write(self, bodies):
+    def write(self, bodies, flow):
         with urllib3.connection_from_url(self.address) as pool:
-            for body in bodies:
+            for total, body in enumerate(bodies, 1):
                 pool.urlopen("POST", "/", body, retries=False)
+                flow.mark(total)

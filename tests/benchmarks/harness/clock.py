@@ -40,6 +40,24 @@ def seconds_each(action, items, profile=None):
     return watch.seconds / len(items)
 
 
+class Flow:
+    """The rate between the first and the last acknowledgement, which leaves out connecting and stopping."""
+
+    def __init__(self):
+        self._marks = []
+
+    def mark(self, total, moment=None):
+        """`total` messages are acknowledged by now."""
+        self._marks.append((total, time.perf_counter() if moment is None else moment))
+
+    @property
+    def rate(self):
+        (before, start), (after, end) = self._marks[0], self._marks[-1]
+        if after == before:
+            raise BenchmarkError("All messages went in one batch, which gives no rate.")
+        return (after - before) / (end - start)
+
+
 def wait_for(condition, what, timeout=120):
     deadline = time.monotonic() + timeout
     while not condition():

@@ -4,7 +4,7 @@ from html import escape
 
 from .markdown import number
 
-WIDTH, LABELS, BARS, ROW = 760, 270, 410, 26
+WIDTH, LABELS, BARS, ROW = 780, 300, 400, 26
 _TEXT, _OURS, _PEER = "#78808a", "#2f81f7", "#8c959f"
 
 

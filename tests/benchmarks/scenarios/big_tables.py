@@ -138,4 +138,4 @@ def admin(bench, section):
 def readiness(bench, section):
     """The readiness probe at a million rows against ten thousand, in its worst shape of table, on each database."""
     for vendor, growths in _report(bench, section, "readiness", "The probe in its worst shape"):
-        section.distances[f"ready/ at a million rows on {vendor}, against ten thousand"] = max(growths.values())
+        section.target(f"readiness: a million rows on {vendor}", max(growths.values()), "at most", 2)

@@ -2,8 +2,8 @@
 
 Work that passes two ends of rates a and b in turn cannot be faster than 1/(1/a + 1/b), unless they overlap.
 What we send, the broker's own client reads and checks. What the client writes, we read into rows.
-Connecting, joining a group and noticing the end would swamp so short a run, so from each time, ours and the client's
-alike, the time of the same run with one message is taken off.
+Connecting and joining a group can take longer than so short a run, and vary, so these rates, ours and the client's
+alike, run from the first acknowledged batch to the last. Ours are read from the times on the rows.
 """
 
 import json
@@ -22,7 +22,7 @@ from ..contenders.outbox import ORDER, ORDER_NAME, routed
 from ..harness import arrivals
 from ..harness.arrivals import BenchmarkError, payload
 from ..harness.bench import by_measure, checked_drain
-from ..harness.clock import Stopwatch
+from ..harness.clock import Flow, Stopwatch
 
 OUT, IN = "outbox_dispatch", "outbox_consume"
 DRAIN, PUBLISH, WRITE, READ = "our no-op drain", "our publish_many", "the client writes", "the client reads"
@@ -32,20 +32,18 @@ BOTH = "the two ends in turn"
 def _send(client):
     destinations = {"sink": client.destination}
     with override_settings(DIRTHARA_MESSAGING={"ROUTES": routed(), "DESTINATIONS": destinations}):
-        return _timed_command(f"{client.transport}-out", OUT)
+        _run_once(f"{client.transport}-out", OUT)
 
 
 def _consume(client):
     sources = {"broker": client.source | {"TYPES": {ORDER_NAME: ORDER}}}
     with override_settings(DIRTHARA_MESSAGING={"ROUTES": routed("local"), "SOURCES": sources}):
-        return _timed_command(f"{client.transport}-in", IN, "broker")
+        _run_once(f"{client.transport}-in", IN, "broker")
 
 
-def _timed_command(profile, *arguments):
-    call_command("check")
-    with Stopwatch(profile) as watch:
+def _run_once(profile, *arguments):
+    with Stopwatch(profile):
         call_command(*arguments, "--once", verbosity=0)
-    return watch.seconds
 
 
 def _client_write(client, count):
@@ -53,16 +51,13 @@ def _client_write(client, count):
     event["time"] = "2026-01-01T00:00:00.000000Z"
     events = (event | {"id": f"{number:036d}", "data": payload(number)} for number in range(count))
     bodies = [json.dumps(each, separators=(",", ":")).encode() for each in events]
-    with Stopwatch() as watch:
-        client.write(bodies)
-    return watch.seconds
+    client.write(bodies, flow := Flow())
+    return flow.rate
 
 
 def _client_read(client, count):
-    with Stopwatch() as watch:
-        bodies = client.read()
-    _check(bodies, count)
-    return watch.seconds
+    _check(client.read(flow := Flow()), count)
+    return flow.rate
 
 
 def _check(bodies, count):
@@ -82,11 +77,20 @@ class _Trial:
         self.sender = bench.outbox(self.database)
         self.consumer = None if endpoint else bench.outbox(self.database, handler_seconds=0)
 
+    def _rate_of_rows(self):
+        """`due_at` is when a row was stored or, once it is delivered, when it was settled."""
+        flow = Flow()
+        totals = f"SELECT sum(count(*)) OVER (ORDER BY due_at), due_at FROM {MESSAGE_TABLE} GROUP BY 2 ORDER BY 2"
+        for total, moment in self.database.query(totals):
+            flow.mark(int(total), moment.timestamp())
+        return flow.rate
+
     def alone(self, count):
         self.database.empty()
         self.database.level()
-        publish = count * self.sender.call("timed_fill", range(count))
-        return {PUBLISH: publish, DRAIN: count / checked_drain(self.sender, self.database, range(count), profile=None)}
+        publish = 1 / self.sender.call("timed_fill", range(count))
+        checked_drain(self.sender, self.database, range(count), profile=None)
+        return {PUBLISH: publish, DRAIN: self._rate_of_rows()}
 
     def outward(self, count):
         self.database.empty()
@@ -94,46 +98,38 @@ class _Trial:
         self.database.level()
         with self.new_client() as client:
             self.bench.report.environment[client.transport] = client.describe()
-            seconds = {OUT: self.sender.call(_send, client)}
+            self.sender.call(_send, client)
             if self.sender.call("unsettled"):
                 raise BenchmarkError("Not every message was acknowledged.")
             if self.endpoint:
                 self._check_endpoint(count)
-                return seconds
-            return seconds | {READ: self.sender.call(_client_read, client, count)}
+                return {OUT: self._rate_of_rows()}
+            return {OUT: self._rate_of_rows(), READ: self.sender.call(_client_read, client, count)}
 
     def inward(self, count):
         self.database.empty()
         self.database.level()
         with self.new_client() as client:
-            seconds = {WRITE: self.sender.call(_client_write, client, count)}
+            written = self.sender.call(_client_write, client, count)
             if self.endpoint:
                 self._check_endpoint(count)
-                return seconds
-            seconds[IN] = self.consumer.call(_consume, client)
-        rows = self.database.query(f"SELECT payload FROM {MESSAGE_TABLE} WHERE destination = 'local' AND phase = 0")
+                return {WRITE: written}
+            self.consumer.call(_consume, client)
+        rows = self.database.query(f"SELECT payload FROM {MESSAGE_TABLE} WHERE destination = 'local'")
         arrivals.check([json.loads(stored)["order_id"] for (stored,) in rows], range(count))
-        return seconds
+        return {WRITE: written, IN: self._rate_of_rows()}
 
     def _check_endpoint(self, count):
         _check(self.endpoint.accepted, count)
         self.endpoint.accepted.clear()
         self.endpoint.requests.clear()
 
-    def _times(self, count, rounds):
-        runs = {run.__name__: partial(run, count) for run in (self.alone, self.outward, self.inward)}
-        measures = by_measure(self.bench.alternate(runs, rounds))
-        return {measure: seconds for measure, by_run in measures.items() for seconds in by_run.values()}
-
     def report(self, section, name, count):
         count = self.bench.size(count, count // 10)
-        self._times(1, rounds=1)
-        fixed = self._times(1, rounds=1)
-        section.table("A run with one message, which is taken off", "ms", fixed, scale=1e3)
-        rates = {
-            measure: [(count - 1) / max(each - min(fixed[measure]), 1e-3) for each in seconds]
-            for measure, seconds in self._times(count, rounds=3).items()
-        }
+        self.alone(100)
+        runs = {run.__name__: partial(run, count) for run in (self.alone, self.outward, self.inward)}
+        measures = by_measure(self.bench.alternate(runs))
+        rates = {measure: values for measure, by_run in measures.items() for values in by_run.values()}
         for way, ours, a, b in (("to", OUT, DRAIN, WRITE), ("from", IN, PUBLISH, READ)):
             if ours in rates:
                 both = [1 / (1 / x + 1 / y) for x, y in zip(rates[a], rates[b], strict=True)]
