@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
@@ -31,6 +32,9 @@ _PRODUCER_NEEDS = {
     "request.required.acks": ("all", "-1"),
 }
 _CONSUMER_NEEDS = {"enable.auto.commit": ("false",), "enable.partition.eof": ("true",)}
+# For a name that is not UTF-8, headers() returns a broken list and sets an error as well. A call from C turns that
+# into an exception. Python's own specialised call does not look, and the process crashes on the list.
+_headers_of = methodcaller("headers")
 
 
 def _config(given: object, needs: Mapping[str, Sequence[str]]) -> dict[str, Any]:
@@ -171,9 +175,8 @@ class KafkaReader(Reader):
 
     def _message(self, record: Any) -> Received:
         try:
-            headers = {name: as_text(value) for name, value in record.headers() or () if value is not None}
+            headers = {name: as_text(value) for name, value in _headers_of(record) or () if value is not None}
         except (SystemError, UnicodeDecodeError):
-            # The client gives no headers at all when one's name is not UTF-8. That must not block the partition.
             headers = {}
         key = record.key()
         position = f"{record.partition()}:{record.offset()}"

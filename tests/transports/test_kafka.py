@@ -79,6 +79,10 @@ def test_what_timed_out_in_an_outage_is_not_sent_behind_our_back(enter, cluster,
 
 
 def test_a_header_name_that_is_not_text_does_not_block_the_partition(enter, cluster, topic):
-    cluster.put_with_header_name(topic.name, b"body", b"\xff")
     reader = enter(reader_of(topic))
-    assert wait_until(lambda: reader.receive(10, 0.1))[0].body == b"body"
+    # Records that go first let Python specialise the reader's code, which changes how the client's error shows.
+    topic.put(*[b""] * 200)
+    wait_until(lambda: reader.receive(500, 0.1))
+    cluster.put_with_header_name(topic.name, b"body", b"\xff")
+    (message,) = wait_until(lambda: [each for each in reader.receive(500, 0.1) if each.body])
+    assert (message.body, message.headers) == (b"body", {})
