@@ -47,11 +47,12 @@ def test_it_shows_which_keys_are_blocked_and_why_until_one_retry_mends_them(tran
     text, document = manage("outbox_ready"), manage("outbox_ready", "--json").json
 
     head = str(rows.failed().get(key="14").message_id)
-    local = next(each for each in document["destinations"] if each["destination"] == "local")
+    (database,) = document["databases"]
+    local, shared = database["destinations"][0], {"state": "failed", "destination": "local", "capped": []}
     assert (text.code, document["status"]) == (3, "attention")
-    assert (local["failed"], local["held"], local["blocked_keys"]) == (15, 15, 15)
-    assert local["errors"] == [{"state": "failed", "error": "RuntimeError: scripted failure", "rows": 15}]
-    assert local["blocked"][0] == {"key": "14", "message_id": head, "state": "failed", "behind": 15}
+    assert (local["failed"], local["held"], database["blocked_keys"]) == (15, 15, 15)
+    assert database["errors"] == [{"error": "RuntimeError: scripted failure", "rows": 15} | shared]
+    assert database["blocked"][0] == {"key": "14", "message_id": head, "behind": 15} | shared
     assert all(part in text.out for part in (head, "RuntimeError: scripted failure", "failed_rows (default, local)"))
 
     broken.unlink()
@@ -69,9 +70,9 @@ def test_rows_that_are_being_retried_are_shown_and_fail_nothing(db):
 
     result = manage("outbox_ready", "--json")
 
-    local = result.json["destinations"][0]
-    assert (result.code, local["scheduled"], local["blocked_keys"]) == (0, 2, 1)
-    assert local["errors"] == [{"state": "retrying", "error": "TimeoutError: slow", "rows": 1}]
+    (database,) = result.json["databases"]
+    assert (result.code, database["destinations"][0]["scheduled"], database["blocked_keys"]) == (0, 2, 1)
+    assert [(each["state"], each["error"]) for each in database["errors"]] == [("retrying", "TimeoutError: slow")]
 
 
 def test_an_outage_is_shown_while_rows_wait_and_fails_once_they_are_overdue(transactional_db, broker, configure):

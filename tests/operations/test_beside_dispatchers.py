@@ -96,7 +96,8 @@ def test_a_batch_outwaits_a_lock_that_is_held_past_the_databases_own_timeout(tra
 )
 def test_a_hundred_thousand_rows_take_linear_time(transactional_db, shape, command):
     def seconds_for(count):
-        fill(count, shape, keys=1_000)
+        # With a thousand keys a batch writes up to a thousand index pages, which only the large table has.
+        fill(count, shape, keys=50)
         started = time.monotonic()
         assert manage(*command, "--json").json["count"] == count
         return time.monotonic() - started

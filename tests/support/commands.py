@@ -35,6 +35,8 @@ def manage(*arguments, typed="", terminal=False):
         mock.patch.object(sys, "stdin", stream(typed)),
         # A command's last act would end the test's transaction.
         mock.patch("django.core.management.base.connections"),
+        # On MySQL Django's own checks connect to every alias, which a test may not. `spawn` runs them.
+        mock.patch("django.core.management.base.BaseCommand.check"),
     ):
         try:
             ManagementUtility(["manage.py", *map(str, arguments)]).execute()

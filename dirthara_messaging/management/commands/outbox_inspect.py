@@ -5,12 +5,10 @@ from typing import Any
 
 import msgspec
 from django.core.management.base import CommandError, CommandParser
-from django.db.models.functions import Left
 
 from ...conf import values
 from ...models import OutboxMessage, OutboxMessageQuerySet, State
-from ...outbox.operations import Filters
-from ...outbox.operations.diagnosis import waits_for
+from ...outbox.operations import Filters, browse
 from ...schema import Phase
 from ..filters import add_filter_arguments, read_filters, read_state
 from ..output import NEEDS_ATTENTION, OperatorCommand, counted, local_time, shortened, table
@@ -55,9 +53,7 @@ class Command(OperatorCommand):
         found = [
             _summary(row, row.error_start)
             for alias in aliases
-            for row in _newest(alias, filters)
-            .defer("payload", "headers", "last_error")
-            .annotate(error_start=Left("last_error", 500))[: limit + 1]
+            for row in browse.for_lists(_newest(alias, filters))[: limit + 1]
         ]
         if len(aliases) > 1:
             found.sort(key=lambda row: row["created_at"], reverse=True)
@@ -74,7 +70,7 @@ class Command(OperatorCommand):
                 self.say(f"These are the newest {counted(limit)}. For more, raise LIMIT.")
 
     def _show(self, aliases: list[str], filters: Filters, limit: int) -> None:
-        found = [_in_full(row) for alias in aliases for row in _newest(alias, filters)[: limit + 1]]
+        found = [_in_full(alias, row) for alias in aliases for row in _newest(alias, filters)[: limit + 1]]
         if len(found) > limit == MAX_IN_FULL:
             raise CommandError(f"Over {MAX_IN_FULL} rows match, too many to show in full. Give fewer ids.")
         self.emit(found[:limit])
@@ -99,14 +95,16 @@ def _summary(row: OutboxMessage, error: str) -> dict[str, Any]:
         "state": row.state.value,
         "held": row.phase == Phase.HELD,
         **{column: getattr(row, column) for column in (*_COLUMNS, *_TIMES)},
-        "last_error": error.partition("\n")[0],
+        "last_error": browse.summary(error),
     }
 
 
-def _in_full(row: OutboxMessage) -> dict[str, Any]:
+def _in_full(alias: str, row: OutboxMessage) -> dict[str, Any]:
+    with browse.reading(alias) as reader:
+        head = next((ahead.message_id for ahead in browse.place_in_key(reader, row, 1).waits_for), None)
     # The payload stays text, as parsing could round its numbers, and a damaged one is no JSON.
     texts = {"last_error": row.last_error, "headers": row.headers, "payload": row.payload}
-    return _summary(row, "") | {"waits_for": waits_for(row)} | texts
+    return _summary(row, "") | {"waits_for": head} | texts
 
 
 def _cells(row: dict[str, Any]) -> list[Any]:

@@ -1,14 +1,15 @@
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
 from django.core.management.base import CommandError
 
-from ...outbox.operations.diagnosis import Diagnosis, diagnose
-from ...outbox.operations.overview import COUNT_LIMIT, Backlog, Overview
-from ...outbox.operations.readiness import CHECKS, Report, check_readiness
-from ...outbox.store import Store
+from ...outbox.operations import browse
+from ...outbox.operations.overview import COUNT_LIMIT, Backlog, Count, Overview
+from ...outbox.operations.readiness import CHECKS, check_readiness
 from ..output import NEEDS_ATTENTION, OperatorCommand, local_time, shortened, table
 
+MOST_SHOWN = 10
+_TROUBLED: Final = ("failed", "retrying")
 _COUNTS = ("due", "scheduled", "held", "processing", "failed")
 
 
@@ -21,17 +22,8 @@ class Command(OperatorCommand):
     requires_system_checks = []
 
     def handle(self, *args: Any, **options: Any) -> None:
-        report, destinations = check_readiness(self.named_aliases(), COUNT_LIMIT), []
-        for overview in report.overviews:
-            self.say(f'Database "{overview.database}"', *_backlog_lines(overview), "")
-            for backlog in overview.backlogs:
-                diagnosis = diagnose(Store.using(overview.database), backlog.destination, overview.now)
-                destinations.append(_as_json(overview, backlog, diagnosis))
-                if lines := list(_trouble_lines(backlog, diagnosis)):
-                    self.say(f'Destination "{backlog.destination}"', *lines, "")
-        self._conclude(report, destinations)
-
-    def _conclude(self, report: Report, destinations: list[dict[str, Any]]) -> None:
+        report = check_readiness(self.named_aliases(), COUNT_LIMIT)
+        databases = [_describe(overview) for overview in report.overviews]
         self.emit(
             {
                 "status": report.status,
@@ -39,9 +31,11 @@ class Command(OperatorCommand):
                 "findings": [
                     each._asdict() | {"check": each.check.name, "code": each.check.code} for each in report.findings
                 ],
-                "destinations": destinations,
+                "databases": databases,
             }
         )
+        for overview, described in zip(report.overviews, databases, strict=True):
+            self.say(f'Database "{overview.database}"', *_backlog_lines(overview), *_trouble_lines(described), "")
         for check, detail, database, destination in report.findings:
             place = ", ".join(filter(None, (database, destination)))
             self.say(f"{check.code}{f' ({place})' if place else ''}: {detail}")
@@ -65,35 +59,67 @@ def _backlog_lines(overview: Overview) -> list[str]:
     return table(["DESTINATION", *map(str.upper, _COUNTS), "OLDEST DUE"], rows, indent="  ")
 
 
-def _trouble_lines(backlog: Backlog, diagnosis: Diagnosis) -> Iterator[str]:
-    if backlog.down_since:
-        yield f"  Down since {local_time(backlog.down_since)}: {_outage(backlog)}"
-    if diagnosis.errors:
-        groups = [(f"{each.rows:,}", each.state, each.error) for each in diagnosis.errors]
-        yield from table(["ROWS", "STATE", "ERROR"], groups, indent="  ")
-    if diagnosis.blocked:
-        yield f"  Blocked keys: {diagnosis.blocked_count}"
-        keys = [(shortened(each.key, 60), each.behind, each.message_id, each.state) for each in diagnosis.blocked]
-        yield from table(["KEY", "ROWS BEHIND", "BLOCKED BY", "STATE"], keys, indent="  ")
+def _trouble_lines(described: dict[str, Any]) -> Iterator[str]:
+    for each in described["destinations"]:
+        if each["down_since"]:
+            yield ""
+            yield f'  "{each["destination"]}" is down since {local_time(each["down_since"])}: {each["outage"]}'
+    if errors := described["errors"]:
+        groups = [(_shown(each, "rows"), each["state"], each["destination"], each["error"]) for each in errors]
+        yield from ("", *table(["ROWS", "STATE", "DESTINATION", "ERROR"], groups, indent="  "))
+    if blocked := described["blocked"]:
+        keys = [
+            (shortened(each["key"], 60), each["destination"], _shown(each, "behind"), each["message_id"], each["state"])
+            for each in blocked
+        ]
+        yield from ("", *table(["BLOCKED KEY", "DESTINATION", "ROWS BEHIND", "BLOCKED BY", "STATE"], keys, indent="  "))
+        if described["blocked_keys"] > len(blocked):
+            yield f"  These are {len(blocked)} of {_shown(described, 'blocked_keys')} blocked keys."
 
 
-def _outage(backlog: Backlog) -> str | None:
-    return backlog.last_error.partition("\n")[0] if backlog.down_since else None
-
-
-def _as_json(overview: Overview, backlog: Backlog, diagnosis: Diagnosis) -> dict[str, Any]:
-    counts = {name: getattr(backlog, name) for name in (*_COUNTS, "stale", "unhandled")}
-    counts["blocked_keys"] = diagnosis.blocked_count
-    age = backlog.oldest_due_age
+def _describe(overview: Overview) -> dict[str, Any]:
+    with browse.reading(overview.database) as reader:
+        errors = [
+            {"state": state, "destination": group.destination, "error": group.error, **_figures(rows=group.rows)}
+            for state in _TROUBLED
+            for group in browse.failure_groups(reader, state)[:MOST_SHOWN]
+        ]
+        keys, total = browse.blocked_keys(reader, MOST_SHOWN)
     return {
         "database": overview.database,
+        "destinations": [_destination(backlog) for backlog in overview.backlogs],
+        "errors": errors,
+        **_figures(blocked_keys=total),
+        "blocked": [
+            {
+                "key": head.key,
+                "destination": head.destination,
+                "message_id": head.message_id,
+                "state": browse.situation_of(head, head.seen_at),
+                **_figures(behind=behind),
+            }
+            for head, behind in keys
+        ],
+    }
+
+
+def _destination(backlog: Backlog) -> dict[str, Any]:
+    age = backlog.oldest_due_age
+    return {
         "destination": backlog.destination,
         "known": backlog.known,
-        **{name: count.value for name, count in counts.items()},
-        "capped": [name for name, count in counts.items() if count and count.capped],
+        **_figures(**{name: getattr(backlog, name) for name in (*_COUNTS, "stale", "unhandled")}),
         "oldest_due_seconds": None if age is None else age.total_seconds(),
         "down_since": backlog.down_since,
-        "outage": _outage(backlog),
-        "errors": [each._asdict() for each in diagnosis.errors],
-        "blocked": [each._asdict() | {"behind": each.behind.value} for each in diagnosis.blocked],
+        "outage": browse.summary(backlog.last_error) if backlog.down_since else None,
     }
+
+
+def _figures(**counts: Count) -> dict[str, Any]:
+    """Plain numbers, and the names of those at which counting stopped."""
+    capped = [name for name, count in counts.items() if count and count.capped]
+    return {name: count.value for name, count in counts.items()} | {"capped": capped}
+
+
+def _shown(figures: dict[str, Any], name: str) -> Count:
+    return Count(figures[name], name in figures["capped"])
