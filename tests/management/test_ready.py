@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from django.db import transaction
@@ -89,3 +89,15 @@ def test_an_outage_is_shown_while_rows_wait_and_fails_once_they_are_overdue(tran
 
     manage("outbox_discard", "--state", "pending", "--noinput")
     assert "down" not in manage("outbox_ready").out.lower()
+
+
+def test_times_are_right_in_a_project_without_time_zone_support(db, settings):
+    settings.USE_TZ = False
+    Row(message=Job(1), key="k", failed=True, created_at=datetime(2026, 3, 1, 12))
+    Row(message=Job(2), due_at=timezone.now() - timedelta(seconds=100))
+
+    local = manage("outbox_ready", "--json").json["databases"][0]["destinations"][0]
+    (row,) = manage("outbox_inspect", "--since", "2026-03-01 12:00", "--until", "2026-03-01 12:01", "--json").json
+
+    assert local["oldest_due_seconds"] == pytest.approx(100, abs=30)
+    assert row["created_at"] == "2026-03-01T11:00:00+00:00"

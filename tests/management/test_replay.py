@@ -1,5 +1,6 @@
 import random
 import threading
+import time
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -14,6 +15,7 @@ from dirthara_messaging.registry.handlers import projection_handler
 from dirthara_messaging.testing import drain_outbox
 from dirthara_messaging.testing.factories import OutboxMessageFactory
 from dirthara_messaging.transports import Envelope, PermanentFailure
+from tests.support.bulk import fill
 from tests.support.commands import manage
 from tests.support.outbox import commit, effects, rows
 from tests.testapp.messages import Job, Parcel
@@ -250,3 +252,17 @@ def test_runs_at_the_same_time_give_each_event_once_and_in_order(monkeypatch):
 
     assert (len(counts), sum(counts)) == (3, 100)
     assert seen == list(range(100))
+
+
+@pytest.mark.slow
+@pytest.mark.django_db(transaction=True)
+def test_a_hundred_thousand_events_are_given_in_seconds_and_in_order():
+    deploy("new")
+    fill(100_000, destination="projection:old", name="tests.Placed", keys=50)
+    started = time.monotonic()
+
+    assert (give("new"), give("new")) == (100_000, 0)
+
+    assert time.monotonic() - started < 60
+    old, new = (rows.filter(destination=f"projection:{name}").order_by("id") for name in ("old", "new"))
+    assert list(new.values_list("message_id")) == list(old.values_list("message_id"))

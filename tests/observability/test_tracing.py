@@ -105,6 +105,7 @@ def test_a_pipelined_send_links_to_each_message_and_shows_a_failure(spans, broke
     assert linked == [create.context.span_id for create in spans.named("create remote")]
     assert {send.kind for send in sends} == {SpanKind.CLIENT}
     assert sum(send.attributes.get(conventions.MESSAGING_BATCH_MESSAGE_COUNT, 1) for send in sends) == 31
+    assert sends[-1].attributes["error.type"] == "dirthara_messaging.exceptions.PermanentFailure"
 
 
 def test_baggage_reaches_no_row(spans):
