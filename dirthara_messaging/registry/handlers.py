@@ -1,8 +1,9 @@
 """Handlers: what a decorated function or class takes, and the two decorators of local delivery."""
 
 import inspect
+import sys
 from collections.abc import Awaitable, Callable
-from functools import cached_property
+from functools import cached_property, partial
 from types import SimpleNamespace, UnionType
 from typing import Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -15,6 +16,14 @@ from ..routing import require_message_type
 from ..schema import LOCAL, PROJECTION_PREFIX
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    # Annotations are lazy there, and one may name a class that is defined further down.
+    _signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    _signature = inspect.signature
 
 
 class Handler:
@@ -33,9 +42,9 @@ class Handler:
         inner = inspect.unwrap(self.function)
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise InvalidHandler(f"{self.place} is a generator, so calling it runs nothing. Remove the yield.")
-        if is_class and not _binds(inspect.signature(target), 0):
+        if is_class and not _binds(_signature(target), 0):
             raise InvalidHandler(f"{self.place} is built without arguments. Give its __init__ defaults.")
-        signature = inspect.signature(self.function)
+        signature = _signature(self.function)
         self._parameters = list(signature.parameters.values())[is_class:]
         second = self._parameters[1] if may_take_envelope and len(self._parameters) > 1 else None
         self.takes_envelope = second is not None and (
@@ -61,12 +70,13 @@ class Handler:
 
     def annotation(self, name: str) -> Any:
         """One annotation alone, so that the others may name what only a type checker imports."""
-        inner = inspect.unwrap(self.function)
+        signature = _signature(self.function)
+        written = signature.return_annotation if name == "return" else signature.parameters[name].annotation
+        if written is signature.empty:
+            return written
         try:
-            if name not in inner.__annotations__:
-                return inspect.Parameter.empty
-            holder = SimpleNamespace(__annotations__={name: inner.__annotations__[name]})
-            return get_type_hints(holder, inner.__globals__)[name]
+            holder = SimpleNamespace(__annotations__={name: written})
+            return get_type_hints(holder, inspect.unwrap(self.function).__globals__)[name]
         except (NameError, AttributeError) as error:
             raise InvalidHandler(
                 f"{self.place} has an annotation for {name!r} that cannot be resolved: {error}. "

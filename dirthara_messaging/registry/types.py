@@ -34,7 +34,7 @@ class MessageType:
         if version < self.version and self.upcast:
             try:
                 data = msgspec.json.decode(payload)
-            except (ValueError, RecursionError):
+            except (msgspec.DecodeError, ValueError, RecursionError):
                 raise UnreadableMessage(f"The payload of {self.name} is not JSON.") from None
             payload = msgspec.json.encode(self.upcast(version, data))
         return self.codec.decode(payload)
