@@ -40,7 +40,7 @@ def in_parts(record: bytes) -> list[str]:
 def restore(payload: bytes) -> Received:
     try:
         kept = msgspec.json.decode(payload, type=_Kept)
-    except ValueError:
+    except (msgspec.DecodeError, ValueError):
         kept = _Kept()
     body = kept.body_base64 if kept.body is None else kept.body.encode()
     if body is None:

@@ -30,6 +30,9 @@ _EXTENSION_NAME = re.compile(r"[a-z][a-z0-9]{0,19}")
 # Kafka's binding has ce_, RabbitMQ's ce-, and AMQP 1.0's the others.
 _BINARY_PREFIX = re.compile(r"(?:ce[-_]|cloudevents[:_])(.+)")
 
+# In msgspec 0.19 a DecodeError is no ValueError.
+_NOT_JSON = (msgspec.DecodeError, ValueError, RecursionError)
+
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -140,7 +143,7 @@ def _usual_event(body: bytes, key: str | None) -> CloudEvent | None:
     """A short cut to what _event() would return."""
     try:
         event = _usual(body)
-    except (ValueError, RecursionError):
+    except _NOT_JSON:
         return None
     if not (data := bytes(event.data)).startswith(b"{"):
         return None
@@ -207,7 +210,7 @@ def _structured(body: bytes) -> tuple[dict[str, Any], bytes]:
         if data.startswith(b'"{'):
             # Some senders hand their SDK an object that is JSON text already.
             data = _decode(data).encode()
-    except (ValueError, RecursionError) as error:
+    except _NOT_JSON as error:
         reason = error if isinstance(error, msgspec.DecodeError) else type(error).__name__
         raise UnreadableMessage(f"The message is not one JSON object in UTF-8 ({reason}).") from None
     if data != b"null":
@@ -227,6 +230,6 @@ def _text(value: object) -> str:
 def is_json(data: bytes) -> bool:
     try:
         _raw(data)
-    except (ValueError, RecursionError):
+    except _NOT_JSON:
         return False
     return True
