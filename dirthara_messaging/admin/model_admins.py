@@ -118,7 +118,7 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Row | None:
         alias, row_id = dereference(object_id)
-        if alias not in outbox_aliases() or not self.has_view_permission(request):
+        if alias not in outbox_aliases():
             return None
         try:
             rows = for_lists(self.get_queryset(request).using(alias)).defer(None)

@@ -50,7 +50,7 @@ def stock():
     for order in range(49_200, 49_206):
         add("OrderPlaced", "analytics", order, 0.01, processing=True, worker="web-2:311")
     for order in range(49_300, 49_303):
-        error = "dirthara_messaging.WebhookRefused: partner.example.com answered 422"
+        error = "shop.partner.Refused: partner.example.com answered 422"
         add("OrderShipped", "partner", order, -4, attempts=5, last_error=error)
     for order in range(49_400, 49_437):
         minutes, cause = chance.uniform(2, 40), new_message_id()

@@ -19,7 +19,7 @@ _QUIET = [
 
 @pytest.fixture
 def page(monkeypatch, transactional_db):
-    """A Playwright page. The test fails if a page has a script error or asks for anything beyond loopback."""
+    """A Playwright page. A server error, a script error or a request beyond loopback fails the test."""
     from playwright.sync_api import sync_playwright
 
     program = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -38,6 +38,7 @@ def page(monkeypatch, transactional_db):
         page = browser.new_page(viewport={"width": 1280, "height": 900})
         page.on("request", note_foreign)
         page.on("pageerror", lambda error: problems.append(str(error)))
+        page.on("response", lambda response: response.status == 500 and problems.append(f"500 from {response.url}"))
         yield page
         browser.close()
         # Under the loop Django gave this thread connections of its own, which nothing else would close.

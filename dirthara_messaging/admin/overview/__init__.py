@@ -34,14 +34,17 @@ def describe(links: Links, *, with_errors: bool) -> dict[str, Any]:
 
 def _read(links: Links, with_errors: bool) -> dict[str, Any]:
     with reading(links.alias) as reader:
-        sections = {
+        sections: dict[str, Any] = {
             "failures": failures_section(reader, links, with_errors=with_errors),
             "blocked": blocked_section(reader, links),
             "chart": deliveries(reader, links),
         }
     overview = read_overview(links.alias)
-    lines = [destination_line(backlog, overview.now, links) for backlog in overview.backlogs]
+    retrying = {group["destination"] for group in sections["failures"]["groups"] if group["state"] == "retrying"}
+    lines = [
+        destination_line(each, overview.now, links, retrying=each.destination in retrying) for each in overview.backlogs
+    ]
     return sections | {
-        "destinations": sorted(lines, key=lambda line: not line.needs_attention),
+        "destinations": sorted(lines, key=lambda line: (line.tone != "failed", line.tone != "retrying")),
         "now": exact(overview.now),
     }

@@ -8,6 +8,7 @@ from ..display import Figure, Mention
 from ..links import Links
 
 GROUPS_SHOWN = 10
+KEYS_SHOWN = 5
 
 
 def failures_section(reader: Reader, links: Links, *, with_errors: bool) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def failures_section(reader: Reader, links: Links, *, with_errors: bool) -> dict
 
 
 def blocked_section(reader: Reader, links: Links) -> dict[str, Any]:
-    keys, total = blocked_keys(reader)
+    keys, total = blocked_keys(reader, KEYS_SHOWN)
     lines = []
     for head, behind in keys:
         of_key = {"key": head.key or "", "destination": head.destination}

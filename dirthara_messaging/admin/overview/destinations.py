@@ -20,9 +20,9 @@ class DestinationLine:
     name: str
     url: str
     status: str
-    needs_attention: bool
+    # The state whose colour the status borrows.
+    tone: str
     known: bool
-    dispatched: bool
     figures: dict[str, Figure]
     oldest_due: str
     overdue: bool
@@ -31,7 +31,7 @@ class DestinationLine:
     full_error: str
 
 
-def destination_line(backlog: Backlog, now: datetime, links: Links) -> DestinationLine:
+def destination_line(backlog: Backlog, now: datetime, links: Links, *, retrying: bool) -> DestinationLine:
     name, age = backlog.destination, backlog.oldest_due_age
     patience = get_settings().readiness.max_due_seconds
     overdue = backlog.dispatched and patience is not None and age is not None and age > timedelta(seconds=patience)
@@ -45,13 +45,18 @@ def destination_line(backlog: Backlog, now: datetime, links: Links) -> Destinati
         _("Stale claims"): backlog.stale,
     }
     trouble = next((label for label, holds in troubles.items() if holds), None)
+    if trouble:
+        status, tone = trouble, "failed"
+    elif retrying:
+        status, tone = _("Retrying"), "retrying"
+    else:
+        status, tone = (_("OK"), "delivered") if backlog.dispatched else (_("Stores only"), "scheduled")
     return DestinationLine(
         name=printable(name),
         url=links.rows(destination=name),
-        status=trouble or (_("OK") if backlog.dispatched else _("Stores only")),
-        needs_attention=trouble is not None,
+        status=status,
+        tone=tone,
         known=backlog.known,
-        dispatched=backlog.dispatched,
         figures={each: Figure(getattr(backlog, each), links.rows(destination=name, state=each)) for each in FIGURES},
         oldest_due="" if age is None else duration(age),
         overdue=overdue,

@@ -1,0 +1,134 @@
+import random
+import re
+from datetime import timedelta
+from html import unescape
+
+import pytest
+from django.utils import timezone
+
+from dirthara_messaging.models import OutboxDestination, OutboxMessage
+from dirthara_messaging.outbox.operations.browse import Selection, failure_groups, reading
+from dirthara_messaging.testing.factories import OutboxMessageFactory as Row
+from tests.support.bulk import fill
+from tests.testapp.messages import Job
+
+from .pages import OVERVIEW, changelist, row_url
+
+pytestmark = pytest.mark.django_db
+
+
+def overview(client):
+    return client.get(OVERVIEW).context["databases"][0]
+
+
+def test_every_figure_links_to_just_the_rows_that_it_counts(admin_client):
+    for count, shape in enumerate(["failed", "held", "due", "scheduled", "delivered"], start=2):
+        fill(count, shape, keys=2 if shape in ("failed", "held") else 0, spread=600)
+    Row(stale=True, message=Job(1)), Row(name="newer.Job")
+    Row(attempts=2, last_error="Timeout", due_at=timezone.now() + timedelta(hours=1))
+
+    figures = re.findall(r'<a class="outbox-(?:some|none)" href="([^"]+)">(\d+)</a>', admin_client.get(OVERVIEW).text)
+
+    assert {int(count) for _, count in figures} == set(range(7))
+    for url, count in figures:
+        assert changelist(admin_client, unescape(url)).total.value == int(count), url
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "reason"),
+    [
+        ({"delivered": True}, "OK", ""),
+        ({"failed": True}, "Failures", "RuntimeError: failed in a test"),
+        ({"due_at": timezone.now() - timedelta(hours=2)}, "Overdue", "Is outbox_dispatch running?"),
+        ({"due_at": timezone.now() + timedelta(days=9), "attempts": 1}, "Retrying", "Send all now"),
+        ({"stale": True}, "Stale claims", "stopped answering"),
+        ({"version": 2}, "No handler", "no handler here knows"),
+        ({"destination": "gone"}, "Unknown", "do not know this destination"),
+        ({"destination": "remote"}, "Down", "Unavailable: refused"),
+    ],
+)
+def test_the_destination_in_trouble_comes_first_and_says_why(admin_client, fields, status, reason):
+    OutboxDestination.objects.create(name="remote", down_since=timezone.now(), last_error="Unavailable: refused")
+    row = Row(message=Job(1), **fields)
+
+    response = admin_client.get(OVERVIEW)
+
+    lines = response.context["databases"][0]["destinations"]
+    assert next(line.status for line in lines if line.name == row.destination) == lines[0].status == status
+    assert reason in response.text
+
+
+def test_errors_that_differ_only_in_ids_are_one_group_and_a_few_variants_stay_apart(admin_client):
+    for number in range(6):
+        Row(failed=True, last_error=f"Http404: order {number * 97} of shop 3 is gone\n\nTraceback {number}")
+    for status in (400, 400, 503):
+        Row(failed=True, last_error=f"Refused: HTTP {status}")
+
+    groups = overview(admin_client)["failures"]["groups"]
+
+    assert [(group["error"], group["rows"].count.value) for group in groups] == [
+        ("Http404: order … of shop 3 is gone", 6),
+        ("Refused: HTTP 400", 2),
+        ("Refused: HTTP 503", 1),
+    ]
+
+
+def test_whatever_the_errors_a_group_selects_exactly_its_own_rows():
+    chance = random.Random(11)
+    words = ["a", "A", "é", "(x", "[", "\\d", ".*", "%", "$", "'", "-", "{n}", "id-{n}", "{n}.5", "x" * 190]
+    shapes = [" ".join(chance.choices(words, k=chance.randint(1, 4))) for _ in range(40)]
+    errors = [f"E{i}: {shape}".replace("{n}", str(n)) for i, shape in enumerate(shapes) for n in (1, 22, 303, 4, 5)]
+    errors += ["KeyError", "KeyError: 'a'", "keyerror", "KeyError\n\nTraceback"]
+    OutboxMessage.objects.bulk_create(Row.build(failed=True, last_error=error) for error in errors)
+
+    with reading("default") as reader:
+        groups = failure_groups(reader)
+
+    assert sum(group.rows.value for group in groups) == len(errors)
+    for group in groups:
+        selected = OutboxMessage.objects.filter(Selection("default", error=group.error).condition(reader.now))
+        assert selected.count() == group.rows.value, group.error
+
+
+def test_the_key_with_the_longest_queue_is_shown_first_with_the_row_that_blocks_it(admin_client):
+    for number in range(20):
+        Row(failed=True, key=f"quiet-{number}", destination="remote")
+    head = Row(failed=True, key="key-0", destination="remote")
+    fill(1_100, "held", keys=1)
+
+    blocked = overview(admin_client)["blocked"]
+
+    first = blocked["lines"][0]
+    assert (first["head"].key, first["head"].url, str(first["behind"].count)) == ("key-0", row_url(head), "1,000+")
+    assert blocked["total"].count.value == 21
+
+
+def test_a_key_whose_queue_is_moving_is_not_blocked(admin_client):
+    Row(processing=True, key="key-0", destination="remote")
+    fill(3, "held", keys=1)
+
+    assert overview(admin_client)["blocked"]["lines"] == []
+
+
+@pytest.mark.parametrize(("rows", "spread", "bar"), [(90, 3_000, "2\xa0minutes"), (13_000, 1_000, "20 seconds")])
+def test_the_chart_counts_truly_and_covers_less_time_when_deliveries_are_many(admin_client, rows, spread, bar):
+    fill(rows, spread=spread)
+
+    chart = overview(admin_client)["chart"]
+
+    assert chart.bar_length == bar
+    for each in chart.bars[-8:-5]:
+        assert int(each.rows) == changelist(admin_client, each.url).total.value > 0
+
+
+def test_a_burst_too_large_to_count_is_marked_as_such(admin_client):
+    fill(10_050, spread=0)
+
+    assert overview(admin_client)["chart"].highest == "10,000+"
+
+
+def test_the_index_has_an_entry_for_the_overview(admin_client):
+    entry = "/admin/dirthara_messaging/outboxdestination/"
+
+    assert entry in admin_client.get("/admin/").text
+    assert admin_client.get(entry).url == OVERVIEW
