@@ -85,12 +85,13 @@ class RowList(ChangeList):
             runs = [] if self.problem else reader.runs(selection, self.queryset)
             page = reader.page(runs, self.list_per_page, start, backwards=backwards, reach=reach)
             self.result_list = reader.load(page.ids)
-            counted = reader.count(runs, backwards=backwards) if start or page.resume else Count()
+            ran_out = len(page.steps) < self.list_per_page
+            # A first page that is not full has already seen all that a count would.
+            counted = reader.count(runs, backwards=backwards) if start or not ran_out else Count(0, bool(page.resume))
         self.total = counted._replace(value=max(counted.value, len(self.result_list)))
         if start:
             self.first_url = self.get_query_string()
         if page.resume:
-            ran_out = len(page.steps) < self.list_per_page
             self.searched = number(reach) if ran_out else ""
             further = {FURTHER: "1"} if ran_out or FURTHER in request.GET else {}
             self.next_url = self.get_query_string({AFTER: _write_position(page.resume)} | further)

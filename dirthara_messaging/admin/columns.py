@@ -3,6 +3,7 @@
 from django.contrib import admin
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext
 
 from ..outbox.operations.browse import Row
 from ..text import printable
@@ -22,7 +23,10 @@ class Columns:
 
     @admin.display(description=_("state"))
     def state(self, row: Row) -> str:
-        return display.badge(row)
+        if row.attempts == (1 if row.delivered_at else 0):
+            return display.badge(row)
+        attempts = ngettext("%(count)d attempt", "%(count)d attempts", row.attempts) % {"count": row.attempts}
+        return format_html('{} <span class="outbox-aside nowrap">{}</span>', display.badge(row), attempts)
 
     @admin.display(description=_("destination"))
     def destination_name(self, row: Row) -> str:

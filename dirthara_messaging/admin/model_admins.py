@@ -53,7 +53,7 @@ class _ReadOnly:
 
 
 class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
-    list_display = ("message", "state", "destination_name", "key_text", "attempts", "time")
+    list_display = ("message", "state", "destination_name", "key_text", "time")
     list_filter = (
         filters.DatabaseFilter,
         filters.StateFilter,

@@ -59,8 +59,6 @@ def test_each_state_lists_its_own_rows(admin_client):
 
 def test_paging_through_any_filters_gives_each_matching_row_once_and_in_order(admin_client, monkeypatch):
     monkeypatch.setattr(OutboxMessageAdmin, "list_per_page", 40)
-    monkeypatch.setattr(changelist_module, "REACH", 70)
-    monkeypatch.setattr(changelist_module, "FURTHER_REACH", 90)
     chance, start = random.Random(6), from_now(hours=-9)
     OutboxMessage.objects.bulk_create(
         Row.build(
@@ -94,7 +92,10 @@ def test_paging_through_any_filters_gives_each_matching_row_once_and_in_order(ad
             reverse=not (by_time and query.get("state") == "pending"),
         )
 
-        assert listed(admin_client, **query) == [row.pk for row in expected], query
+        with monkeypatch.context() as short_reach:
+            short_reach.setattr(changelist_module, "REACH", 70)
+            short_reach.setattr(changelist_module, "FURTHER_REACH", 90)
+            assert listed(admin_client, **query) == [row.pk for row in expected], query
         assert changelist(admin_client, **query).total == (len(expected), False), query
 
 

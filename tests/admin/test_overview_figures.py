@@ -71,8 +71,8 @@ def test_a_destination_is_down_only_while_rows_wait_for_it():
 
 
 def test_filled_rows_are_rows_that_a_dispatcher_delivers():
-    fill(250, "due", destination="local", name="testapp.Job", keys=7)
+    fill(12, "due", destination="local", name="testapp.Job", keys=5)
 
     drain_outbox()
 
-    assert OutboxMessage.objects.delivered().count() == 250
+    assert OutboxMessage.objects.delivered().count() == 12

@@ -31,7 +31,7 @@ def test_pages_fit_every_screen_and_theme_under_a_strict_content_policy(
     assert page.goto(live_server.url + OVERVIEW).headers["content-security-policy"] == STRICT_POLICY
     complaints = []
     page.on("console", lambda message: "Content Security Policy" in message.text and complaints.append(message.text))
-    pages = {"overview": OVERVIEW, "list": f"{LIST}?destination=local&since=3h", "row": row_url(failed)}
+    pages = {"overview": OVERVIEW, "list": f"{LIST}?state=blocking", "row": row_url(failed)}
 
     for look, theme, width in (("", "light", 1400), ("-dark", "dark", 1400), ("-phone", "light", 390)):
         page.emulate_media(color_scheme=theme)

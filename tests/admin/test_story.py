@@ -49,7 +49,7 @@ def test_a_handler_fails_500_keys_and_one_action_mends_them_in_order(
     assert page.request.get(f"{live_server.url}/outbox/ready/").status == 200
     report = spawn("outbox_ready")
     assert report.wait(60) != 0
-    for fact in ("500", "RuntimeError: scripted failure", "Blocked keys: 500", "order-"):
+    for fact in ("500", "RuntimeError: scripted failure", "500 blocked keys", "order-"):
         assert fact in report.output
 
     # So does the overview.

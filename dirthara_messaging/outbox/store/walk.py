@@ -9,11 +9,10 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from ...schema import LANE_INDEX
+from ...schema import CORRELATION_INDEX, LANE_INDEX
 from .store import Store
 from .survey import Stretch
 
-CORRELATION_INDEX = "dirthara_outbox_correlation"
 _FIRST_READ, _LONGEST_READ = 64, 2_500
 
 Condition = tuple[str, Sequence[object]]
