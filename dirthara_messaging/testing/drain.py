@@ -59,8 +59,10 @@ def _drain(store: Store, destination: Destination, sent: list[Envelope]) -> bool
         # In a TestCase nothing commits, so what a commit would do is done here.
         wrapped, hooks_before = connection.in_atomic_block, len(connection.run_on_commit)
         with TestCase.captureOnCommitCallbacks(using=connection.alias, execute=wrapped):
-            LocalDelivery(catalog, before_commit=connection.check_constraints if wrapped else None).send(batch, store)
+            LocalDelivery(catalog).send(batch, store)
         del connection.run_on_commit[hooks_before:]
+        if wrapped and connection.features.can_defer_constraint_checks:
+            connection.check_constraints()
     else:
         batch.send_each(lambda _, envelope: sent.append(envelope))
     batch.settle(store)

@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 import pytest
-from django.db import transaction
+from django.db import IntegrityError, transaction
 from django.test import TestCase
 
 from dirthara_messaging import exceptions, get_publisher, message_handler, outbox, publish, testing
@@ -76,6 +76,17 @@ def test_draining_runs_what_a_commit_would_run(drain_outbox):
         outbox.OutboxPublisher("local").publish(Echo())
     drain_outbox()
     assert committed == [True]
+
+
+def test_draining_checks_deferred_constraints(drain_outbox):
+    @message_handler
+    def dangle(message: Echo):
+        Effect.objects.create(number=1, parent_id=10**7)
+
+    with transaction.atomic():
+        outbox.OutboxPublisher("local").publish(Echo())
+    with pytest.raises(IntegrityError), transaction.atomic():
+        drain_outbox()
 
 
 def test_handlers_that_publish_for_ever_are_reported(drain_outbox, monkeypatch):
