@@ -98,9 +98,14 @@ class KafkaTransport(PipelinedTransport):
         silence = KafkaError(KafkaError._MSG_TIMED_OUT)
         errors = [reports.get(index, silence) for index in range(len(messages))]
         outcomes = [None if error is None else self._outcome(error) for error in errors]
-        if any(isinstance(outcome, TransportUnavailable) for outcome in outcomes):
-            # A new producer holds no old records, and no fatal error.
-            self.close()
+        if codes := {error.code() for error in errors if error is not None}.difference(_TOO_LARGE, _INVALID):
+            # What we gave up on must not be sent later. Only a new producer forgets a fatal error or a refused topic,
+            # but ending one waits on a silent broker, so after a time-out it is kept.
+            producer.purge(blocking=False)
+            if codes != {KafkaError._MSG_TIMED_OUT}:
+                self._producer = None
+        else:
+            self._last_error = ""
         return outcomes
 
     def _outcome(self, error: KafkaError) -> Exception:

@@ -73,9 +73,8 @@ def test_what_timed_out_in_an_outage_is_not_sent_behind_our_back(enter, cluster,
     with pytest.raises(TransportUnavailable, match="refused"):
         transport.send(make_envelope(0, key="k"))
     cluster.start()
-    transport.timeout = 30
-    transport.send(make_envelope(1, key="k"))
-    assert arrivals(topic, 1) == [1]
+    wait_until(lambda: deliver(transport, [make_envelope(1, key="k")]).delivered)
+    assert set(arrivals(topic, 1)) == {1}
 
 
 def test_a_header_name_that_is_not_text_does_not_block_the_partition(enter, cluster, topic):

@@ -1,6 +1,7 @@
 """The code in the docs on Celery, transports and plain JSON, run as written."""
 
 import io
+import logging
 import re
 import sys
 import unittest
@@ -8,7 +9,7 @@ from types import ModuleType
 
 import pytest
 from amqp.exceptions import MessageNacked
-from celery import Celery, _state
+from celery import Celery, _state, signals
 from celery.contrib.testing.worker import start_worker
 from kombu import Exchange, Queue
 from kombu.exceptions import OperationalError
@@ -49,7 +50,6 @@ def recipe(load, configure, monkeypatch):
             task_queues=[Queue(name, Exchange(name, "topic"), "#", queue_arguments=arguments)],
             task_default_queue=name,
             worker_enable_remote_control=False,
-            worker_hijack_root_logger=False,
         )
         # The dispatcher's threads find the app as the default, which is what a project's celery.py makes it.
         monkeypatch.setattr(_state, "default_app", app)
@@ -63,7 +63,7 @@ def recipe(load, configure, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.only_on("sqlite")
 @pytest.mark.service("rabbitmq")
-def test_a_celery_worker_runs_the_task_under_the_messages_id(db, enter, recipe):
+def test_a_celery_worker_runs_the_task_under_the_messages_id(db, enter, recipe, request):
     queue, ran = enter(RabbitQueue()), []
     app = enter(recipe.use(queue.url, queue.name))
 
@@ -73,8 +73,12 @@ def test_a_celery_worker_runs_the_task_under_the_messages_id(db, enter, recipe):
 
     commit([recipe.RenderInvoice(7)])
     drain_outbox()
+    # With a receiver for this signal, the worker leaves the suite's logging alone.
+    signals.setup_logging.connect(keep_logging := lambda **_: None)
+    request.addfinalizer(lambda: signals.setup_logging.disconnect(keep_logging))
     with start_worker(app, perform_ping_check=False, shutdown_timeout=60):
         assert wait_until(lambda: ran) == [(7, str(rows.delivered().get().message_id))]
+    assert logging.getLogger().level == logging.WARNING
 
 
 @pytest.mark.service("rabbitmq")
