@@ -9,7 +9,7 @@ from dirthara_messaging import outbox
 from dirthara_messaging.schema import MESSAGE_TABLE, Phase
 
 from ..contenders.outbox import Order
-from ..harness.arrivals import BenchmarkError, payload
+from ..harness.arrivals import BenchmarkError, arrived, payload
 from ..harness.bench import check_delivery, dispatching
 from ..harness.watch import Memory
 
@@ -70,6 +70,8 @@ def steady(bench, section):
         "Published and delivered", "messages/s", counts, scale=BATCH / minute, baseline=first, note=note
     )
     section.table("The table with its indexes", "MB", sizes, baseline=first)
-    used = {label: [value] for label, value in zip(ends, memory.samples, strict=True)}
-    section.table("The dispatcher's memory", "MB", used, note="It includes 4 bytes a message of the benchmark's own.")
+    # Less the benchmark's own record of arrivals in that process.
+    record = [bisect(moments, end) * BATCH * arrived.itemsize / 1e6 for end in ends.values()]
+    used = {label: [total - own] for label, total, own in zip(ends, memory.samples, record, strict=True)}
+    section.table("The dispatcher's memory", "MB", used, baseline=first)
     section.target("steady: the last minute against the first", table.ratio(last, first), "at least", 0.8)
