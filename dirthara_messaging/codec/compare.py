@@ -45,7 +45,7 @@ def difference(sent: Any, back: Any, codecs: Mapping[type, ValueCodec], depth: i
     if isinstance(back, Decimal):
         # Comparing a signalling NaN raises.
         return None if not back.is_nan() and sent == back else ""
-    if cls is type(back) and (names := declared_fields(cls)) is not None:
+    if (names := declared_fields(cls)) is not None and cls is type(back):
         for name in names:
             ours, theirs = getattr(sent, name), getattr(back, name, _MISSING)
             if type(ours) in _SCALARS and ours == theirs:

@@ -8,7 +8,7 @@ from django.conf import settings as django_settings
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 
-from .parse import parse
+from .parse import parse_settings
 from .problems import Problem, Problems
 from .settings import Destination, Idempotency, Policy, Readiness, Route, Settings, Source
 
@@ -52,7 +52,7 @@ def _reset_on_change(*, setting: str, **kwargs: object) -> None:
 
 def read_settings(problems: Problems) -> Settings:
     """The settings, with a default in place of each value that is added to `problems`."""
-    return parse(getattr(django_settings, "DIRTHARA_MESSAGING", {}), problems)
+    return parse_settings(getattr(django_settings, "DIRTHARA_MESSAGING", {}), problems)
 
 
 @from_settings

@@ -79,7 +79,7 @@ def label(reference: object) -> str:
     return reference if isinstance(reference, str) else dotted(reference)
 
 
-def parse(raw: object, problems: Problems) -> Settings:
+def parse_settings(raw: object, problems: Problems) -> Settings:
     parser = _Parser(problems)
     top = parser.section(raw, TOP, ())
     policy = _take_policy(Policy(), top)

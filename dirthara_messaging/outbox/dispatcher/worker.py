@@ -84,7 +84,9 @@ class Worker:
             self.claimer.rewind()
         limit, behind = 1 if probing else self.pace.limit, self.settler.behind
         with self.database.claims.borrow() as store:
-            claim = self.claimer.claim(store, limit, admit=admit, avoid=outage.tried, after=behind and behind.claim)
+            claim = self.claimer.claim(
+                store, limit, admit=admit, avoid=outage.tried, after=behind.claim if behind else None
+            )
             if probing and claim is None and not self.claimer.made_way and outage.probe_is_due:
                 outage.tried = frozenset()
                 claim = self.claimer.claim(store, 1, admit=admit)
