@@ -11,9 +11,11 @@ class MessagingConfig(AppConfig):
 
     def ready(self) -> None:
         from . import checks  # noqa: F401
+        from .cqrs.checks import validate_handlers
         from .registry import discover
         from .registry.handlers import handlers_by_destination
 
         discover()
         # Reads every handler's annotation, so that a mistake in one stops start-up.
         handlers_by_destination()
+        validate_handlers()

@@ -1,0 +1,20 @@
+"""Commands, queries, aggregates and events. Follow a command through commands, idempotency/ and unit_of_work."""
+
+from ..events import event_bus
+from ..registry import projection_handler
+from .aggregates import AggregateRoot
+from .commands import command_bus
+from .handlers import command_handler, query_handler
+from .idempotency import IdempotencyKey
+from .queries import query_bus
+
+__all__ = [
+    "AggregateRoot",
+    "IdempotencyKey",
+    "command_bus",
+    "command_handler",
+    "event_bus",
+    "projection_handler",
+    "query_bus",
+    "query_handler",
+]

@@ -1,0 +1,131 @@
+"""AggregateRoot: recorded events are unsaved state, like a changed field."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from django.db import connections, router
+from django.db.models import Model
+
+from ..exceptions import ConfigurationError, InvalidMessageType, UnsavedEvents, dotted
+from ..outbox.databases import in_transaction, open_transaction
+from ..outbox.options import Key, key_text
+from ..outbox.store.dialects import Connection
+from ..registry.types import default_name
+from .journal import Entry, Journal
+from .transactions import WriteTransaction
+
+# What the running command has recorded, and on an aggregate of which class.
+Recordings = dict[Journal, tuple[type, set[Entry]]]
+current_recordings: ContextVar[Recordings | None] = ContextVar("dirthara_messaging_recordings", default=None)
+
+
+class AggregateRoot:
+    """A base for models and plain classes. For a model, list it first: `class Order(AggregateRoot, models.Model)`."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if issubclass(cls, Model) and cls.__mro__.index(Model) < cls.__mro__.index(AggregateRoot):
+            raise ConfigurationError(
+                f"{dotted(cls)} lists AggregateRoot after its model base, so save() would skip its events."
+                f" List it first: class {cls.__name__}(AggregateRoot, ...)."
+            )
+
+    @cached_property
+    def _journal(self) -> Journal:
+        return Journal()
+
+    def record_event(self, event: object) -> None:
+        """Keep the event until the aggregate is saved, deleted, or returned by a command's handler."""
+        if isinstance(event, type):
+            raise InvalidMessageType(f"{dotted(event)} is a class. Record an instance of it.")
+        entry = self._journal.record(event)
+        if (recordings := current_recordings.get()) is not None:
+            recordings.setdefault(self._journal, (type(self), set()))[1].add(entry)
+
+    def pull_domain_events(self) -> list[Any]:
+        """Take the unsaved events, oldest first. They are now the caller's to dispatch or to drop."""
+        return self._journal.pull()
+
+    def save_events(self, using: str | None = None) -> None:
+        """Write the unsaved events alone, in the open transaction: after a bulk operation, or for a plain class."""
+        if _holds_events(self):
+            connection = open_transaction(_database_of(self, using) if isinstance(self, Model) else using)
+            with WriteTransaction(connection):
+                write_events(self, connection)
+
+    def aggregate_key(self) -> Key | None:
+        """The key of this aggregate's events, which keeps them in order."""
+        if isinstance(self, Model):
+            # A proxy and a child table are the same aggregate as the row that they extend.
+            concrete = self._meta.concrete_model or type(self)
+            root = [concrete, *concrete._meta.get_parent_list()][-1]
+            return f"{root._meta.label}:{key_text(self._meta.pk.to_python(self.pk), 'The primary key')}"
+        identity = key_text(getattr(self, "id", None), f"The id of {dotted(type(self))}")
+        return f"{default_name(type(self))}:{identity}" if identity else default_name(type(self))
+
+    # Hidden from type checkers, which should see Model's own signatures, and none on a plain class.
+    if not TYPE_CHECKING:
+
+        def save(self, *args, **kwargs):
+            with _writing_events(self, kwargs.get("using")):
+                return super().save(*args, **kwargs)
+
+        def delete(self, *args, **kwargs):
+            with _writing_events(self, args[0] if args else kwargs.get("using")):
+                if isinstance(self, Model):
+                    # Deleting clears the primary key.
+                    self._key_when_deleted = self.aggregate_key()
+                return super().delete(*args, **kwargs)
+
+        save.alters_data = delete.alters_data = True
+
+        def refresh_from_db(self, using=None, fields=None, *args, **kwargs):
+            drops_events = fields is None and _holds_events(self)
+            if drops_events and current_recordings.get() is not None:
+                raise UnsavedEvents(
+                    f"refresh_from_db() would drop the unsaved events of a {dotted(type(self))}."
+                    " Save it first, name the fields to refresh, or drop them with pull_domain_events()."
+                )
+            super().refresh_from_db(using, fields, *args, **kwargs)
+            if drops_events:
+                self._journal.pull()
+
+
+def write_events(aggregate: AggregateRoot, connection: Connection) -> None:
+    """Inside an atomic block."""
+    if _holds_events(aggregate):
+        aggregate._journal.write(connection, _key_of(aggregate))
+
+
+def _holds_events(aggregate: AggregateRoot) -> bool:
+    return "_journal" in vars(aggregate) and bool(aggregate._journal.unsaved())
+
+
+def _key_of(aggregate: Any) -> Any:
+    if isinstance(aggregate, Model) and (aggregate._state.adding or aggregate.pk is None):
+        if "_key_when_deleted" in vars(aggregate):
+            return vars(aggregate)["_key_when_deleted"]
+        raise UnsavedEvents(f"A {dotted(type(aggregate))} holds events, but it has no row. Save it first.")
+    return aggregate.aggregate_key()
+
+
+def _database_of(model: Model, using: str | None) -> str:
+    return using or router.db_for_write(type(model), instance=model)
+
+
+@contextmanager
+def _writing_events(aggregate: Any, using: str | None) -> Iterator[None]:
+    """Around save() or delete(), whose signal receivers may record more events."""
+    if not isinstance(aggregate, Model):
+        yield
+        return
+    connection = connections[_database_of(aggregate, using)]
+    root: Any = aggregate
+    # With nothing to write, an open transaction is spared the savepoint.
+    spared = connection.in_atomic_block and in_transaction(connection) and not _holds_events(root)
+    with nullcontext() if spared else WriteTransaction(connection):
+        yield
+        write_events(root, connection)

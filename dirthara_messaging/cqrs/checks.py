@@ -1,0 +1,46 @@
+"""What stops start-up, and the system checks of the idempotency store."""
+
+from typing import Any
+
+from django.core.checks import CheckMessage, Error, register
+
+from ..conf import Problems, read_settings
+from ..conf.problems import Mistake
+from ..exceptions import ConfigurationError, InvalidHandler
+from ..schema import APP_LABEL
+from .handlers import COMMAND, QUERY, handlers_of
+from .idempotency import keyed_commands
+from .stores.loading import PLACE, try_store
+from .stores.memory import MemoryStore
+
+
+def validate_handlers() -> None:
+    handlers_of(COMMAND)
+    handlers_of(QUERY)
+    try:
+        keyed_commands()
+    except InvalidHandler:
+        raise
+    except ConfigurationError:
+        # Keys and results need CODECS. The system checks name what is wrong with the settings, all at once.
+        return
+
+
+@register(APP_LABEL)
+def check_store(**kwargs: Any) -> list[CheckMessage]:
+    problems = Problems()
+    try_store(read_settings(Problems()).idempotency, problems)
+    return _as_errors(problems)
+
+
+@register(APP_LABEL, deploy=True)
+def check_deployed_store(**kwargs: Any) -> list[CheckMessage]:
+    problems = Problems()
+    if isinstance(try_store(read_settings(Problems()).idempotency, Problems()), MemoryStore):
+        complaint = 'is "memory", which other processes cannot see and a restart forgets. Use "database".'
+        problems.add(Mistake.MEMORY_STORE_DEPLOYED, PLACE, complaint)
+    return _as_errors(problems)
+
+
+def _as_errors(problems: Problems) -> list[CheckMessage]:
+    return [Error(problem.text, id=f"{APP_LABEL}.{problem.mistake}") for problem in problems]

@@ -1,0 +1,50 @@
+"""The command bus: one handler, at once, in a transaction."""
+
+from typing import Any, NamedTuple
+
+from asgiref.sync import sync_to_async
+from django.db import DEFAULT_DB_ALIAS
+
+from ..conf import from_settings
+from ..outbox.databases import outbox_aliases
+from ..registry import Handler
+from .handlers import COMMAND, handlers_of, unhandled
+from .idempotency import Once, keyed_commands
+from .unit_of_work import UnitOfWork
+
+
+class Plan(NamedTuple):
+    """All that dispatching one class takes, worked out ahead."""
+
+    handler: Handler
+    using: str
+    once: Once | None
+
+
+@from_settings
+def command_plans() -> dict[type, Plan]:
+    aliases, keyed = outbox_aliases(), keyed_commands()
+    default = DEFAULT_DB_ALIAS if DEFAULT_DB_ALIAS in aliases else aliases[0]
+    return {
+        cls: Plan(handler, using or default, keyed.get(cls)) for cls, (handler, using) in handlers_of(COMMAND).items()
+    }
+
+
+class CommandBus:
+    def dispatch(self, command: object) -> Any:
+        """Run the command's handler and return its result. Key, writes and events commit together or not at all."""
+        plan = command_plans().get(type(command))
+        if plan is None:
+            raise unhandled(COMMAND, command)
+        handler, using, once = plan
+        if once and (claim := once.claim_for(command, using)):
+            return once.run(command, claim)
+        with UnitOfWork(using) as unit:
+            return unit.run(handler, command)
+
+    async def adispatch(self, command: object) -> Any:
+        # Django's transactions belong to a thread.
+        return await sync_to_async(self.dispatch)(command)
+
+
+command_bus = CommandBus()

@@ -1,0 +1,86 @@
+"""Claim the key, then run the handler or answer with the first result."""
+
+from collections import Counter
+from functools import partial
+from typing import Any
+
+from django.db import Error, connections
+
+from ...conf import from_settings, get_settings
+from ...exceptions import DuplicateCommand, IdempotencyConflict, ResultUnavailable, dotted
+from ...outbox.store import Store
+from ...registry import Handler, get_catalog
+from ...registry.types import default_name
+from ..handlers import COMMAND, handlers_of
+from ..stores import Claim, Record, get_store
+from ..unit_of_work import UnitOfWork
+from .keys import KeyStrategy, key_source
+from .results import Results
+
+# Above READ COMMITTED, whoever waited for the first command needs a new transaction to see its key.
+CLAIM_RERUNS = 3
+
+
+class Once:
+    def __init__(self, scope: str, handler: Handler, strategy: KeyStrategy) -> None:
+        self.scope = scope
+        self.handler = handler
+        self.strategy = strategy
+        self.results = Results(handler)
+
+    def claim_for(self, command: object, using: str) -> Claim | None:
+        digests = self.strategy.digests(command, self.scope)
+        return Claim(*digests, get_settings().idempotency.ttl, using) if digests else None
+
+    def run(self, command: object, claim: Claim, reruns: int = CLAIM_RERUNS) -> Any:
+        store, claiming = get_store(), False
+        try:
+            with UnitOfWork(claim.using) as unit:
+                unit.undo.append(partial(store.release, claim))
+                claiming = True
+                first = store.claim(claim)
+                claiming = False
+                if first is None:
+                    result = unit.run(self.handler, command)
+                    store.complete(claim, self.results.encode(result))
+                    return result
+                # Lets go of the key's row, which an outer transaction would keep locked.
+                unit.connection.set_rollback(True)
+        except Error as error:
+            if not (claiming and reruns and _may_rerun(claim.using, error)):
+                raise
+            return self.run(command, claim, reruns - 1)
+        return self._answer_duplicate(claim, first)
+
+    def _answer_duplicate(self, claim: Claim, first: Record) -> Any:
+        label = self.strategy.label
+        if first.fingerprint != claim.fingerprint:
+            raise IdempotencyConflict(
+                f"An earlier {label} had the same {self.strategy}, but other data. Give a new request a new key."
+            )
+        if get_settings().idempotency.strict:
+            raise DuplicateCommand(f"{label} already ran under this idempotency key.")
+        if first.result is None:
+            raise ResultUnavailable(f"{label} was dispatched under its own key while it ran. Give it another key.")
+        return self.results.decode(first.result)
+
+
+def _may_rerun(using: str, error: Error) -> bool:
+    connection = connections[using]
+    return not connection.in_atomic_block and Store(connection).dialect.is_conflict(error)
+
+
+@from_settings
+def keyed_commands() -> dict[type, Once]:
+    handlers = handlers_of(COMMAND)
+    sources = {cls: marked for cls in handlers if (marked := key_source(cls)) is not None}
+    # As with a message's name, a move within an app keeps the keys. Namesakes are told apart by module.
+    names = Counter(map(default_name, sources))
+    return {
+        cls: Once(
+            default_name(cls) if names[default_name(cls)] == 1 else dotted(cls),
+            handlers[cls].handler,
+            KeyStrategy(cls, marked, get_catalog().codecs),
+        )
+        for cls, marked in sources.items()
+    }

@@ -1,0 +1,55 @@
+"""An aggregate's events, from being recorded until their rows are committed."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ..events import event_bus
+from ..outbox.options import Key
+from ..outbox.store.dialects import Connection
+from .transactions import Outcome
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """One recording. The same event object may be recorded twice."""
+
+    event: object
+
+
+class Journal:
+    def __init__(self, events: Iterable[object] = ()) -> None:
+        self._unsaved = deque(map(Entry, events))
+        self._written: list[tuple[Outcome, Entry]] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy of the aggregate takes its unsaved events along, but no connection.
+        return Journal, ([entry.event for entry in self.unsaved()],)
+
+    def record(self, event: object) -> Entry:
+        self._unsaved.append(entry := Entry(event))
+        return entry
+
+    def unsaved(self) -> deque[Entry]:
+        """What was never written, after what was written and then rolled back."""
+        while self._written and self._written[-1][0].rolled_back:
+            self._unsaved.appendleft(self._written.pop()[1])
+        if self._written and self._written[-1][0].committed:
+            self._written.clear()
+        return self._unsaved
+
+    def pull(self) -> list[Any]:
+        events = [entry.event for entry in self.unsaved()]
+        self._unsaved.clear()
+        return events
+
+    def write(self, connection: Connection, key: Key | None) -> None:
+        """Inside an atomic block."""
+        unsaved, outcome = self.unsaved(), Outcome(connection)
+        while unsaved:
+            event_bus.dispatch(unsaved[0].event, key=key, using=connection.alias)
+            self._written.append((outcome, unsaved.popleft()))
+
+    def forget(self, entries: set[Entry]) -> None:
+        self._unsaved = deque(entry for entry in self.unsaved() if entry not in entries)

@@ -1,0 +1,31 @@
+"""The query bus: one handler, at once, with no transaction."""
+
+from inspect import iscoroutinefunction
+from typing import Any
+
+from asgiref.sync import sync_to_async
+
+from ..registry import Handler
+from .handlers import QUERY, handlers_of, unhandled
+
+
+class QueryBus:
+    def ask(self, query: object) -> Any:
+        """Return what the query's handler returns."""
+        return _handler_of(query).call(query)
+
+    async def aask(self, query: object) -> Any:
+        handler = _handler_of(query)
+        if iscoroutinefunction(handler.function):
+            return await handler.start(query)
+        return await sync_to_async(handler.call)(query)
+
+
+def _handler_of(query: object) -> Handler:
+    registration = handlers_of(QUERY).get(type(query))
+    if registration is None:
+        raise unhandled(QUERY, query)
+    return registration.handler
+
+
+query_bus = QueryBus()

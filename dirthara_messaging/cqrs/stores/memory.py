@@ -1,0 +1,25 @@
+from django.core.cache import BaseCache
+from django.core.cache.backends.locmem import LocMemCache
+
+from .cache import CacheStore
+
+MAX_KEYS = 1_000_000
+
+
+class MemoryStore(CacheStore):
+    """For tests: the keys of this process alone. Those of a TestCase go with its rollback."""
+
+    def __init__(self, claim_seconds: float = 30) -> None:
+        super().__init__(claim_seconds=claim_seconds)
+        self._cache = LocMemCache(__name__, {"OPTIONS": {"MAX_ENTRIES": MAX_KEYS}})
+
+    @property
+    def cache(self) -> BaseCache:
+        return self._cache
+
+    def require_atomic_backend(self) -> None:
+        """It serves one process, within which it is atomic."""
+
+    def clear(self) -> None:
+        """Forget the committed keys, as between two TransactionTestCases."""
+        self._cache.clear()
