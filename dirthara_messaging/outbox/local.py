@@ -3,7 +3,6 @@
 import inspect
 import random
 import time
-from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 
@@ -37,9 +36,8 @@ def scope_of(catalog: Catalog, destination: Destination) -> Scope:
 
 
 class LocalDelivery:
-    def __init__(self, catalog: Catalog, *, before_commit: Callable[[], object] | None = None) -> None:
+    def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self.before_commit = before_commit
         self._lock_early: bool | None = None
 
     def send(self, batch: Batch, store: Store) -> None:
@@ -76,8 +74,6 @@ class LocalDelivery:
                     )
                 if not acknowledge(store, claim, row_id):
                     raise StopBatch
-                if self.before_commit:
-                    self.before_commit()
         except (StopBatch, TransactionManagementError):
             raise
         except Exception as error:

@@ -18,6 +18,8 @@ from .wire import CONTENT_TYPE, Received
 
 _MAX_NAME_BYTES = 255
 _PERSISTENT = 2
+# pika only buffers what is published. Writing this often lets the broker work while we encode the rest.
+_WRITE_EVERY = 50
 _ACCESS_REFUSED, _PRECONDITION_FAILED = 403, 406
 
 
@@ -59,18 +61,24 @@ class RabbitMQTransport(PipelinedTransport):
     def transmit(self, messages: Sequence[Outgoing], deadline: float) -> Sequence[Outcome]:
         self._unconfirmed, self._refused = {}, {}
         session = self._connect(deadline)
-        for envelope, body in messages:
-            try:
-                self._publish(session.channel, envelope, body)
-            except Exception as error:
-                self._refused[envelope.id] = error
+        unsent = deque(messages)
         try:
+            while unsent:
+                if len(unsent) % _WRITE_EVERY == 0:
+                    session.turn()
+                    session.wait(lambda: session.channel.is_open)
+                envelope, body = unsent.popleft()
+                try:
+                    self._publish(session.channel, envelope, body)
+                except Exception as error:
+                    self._refused[envelope.id] = error
             session.wait(lambda: not self._unconfirmed)
         except TransportUnavailable as error:
             # A message that is too large closes the channel, and the broker does not say which it was.
             spoiled = isinstance(error, ChannelClosed) and error.code == _PRECONDITION_FAILED
             outcome = Suspect(PermanentFailure(str(error))) if spoiled else error
-            self._refused = dict.fromkeys(self._unconfirmed.values(), outcome) | self._refused
+            open_ids = [*self._unconfirmed.values(), *(envelope.id for envelope, _ in unsent)]
+            self._refused = dict.fromkeys(open_ids, outcome) | self._refused
             # A blocked connection is kept: it is told when the block ends, and each new one would add a repeat.
             if not session.blocked:
                 self.close()

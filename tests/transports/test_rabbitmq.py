@@ -97,11 +97,11 @@ def test_the_first_send_after_idling_past_the_heartbeat_is_delivered(enter, queu
 @pytest.mark.only_on("sqlite")
 def test_a_message_over_the_brokers_size_limit_fails_alone(enter, server):
     queue = enter(RabbitQueue(server.url))
-    sent = [make_envelope(number) for number in range(40)]
+    sent = [make_envelope(number) for number in range(400)]
     sent[25] = make_envelope(payload=b'"%s"' % (b"x" * 200_000))
     batch = deliver(enter(transport_to(queue)), sent)
     assert (list(batch.errors), batch.outages, type(batch.errors[25])) == ([25], {}, PermanentFailure)
-    assert set(numbers(queue.take())) == set(batch.delivered) == set(range(40)) - {25}
+    assert set(numbers(queue.take())) == set(batch.delivered) == set(range(400)) - {25}
 
 
 @pytest.mark.slow
