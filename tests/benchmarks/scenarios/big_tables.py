@@ -131,8 +131,10 @@ def admin(bench, section):
     """Each admin page at a million rows against ten thousand, in its worst shape of table, on each database."""
     for vendor, growths in _report(bench, section, "admin", "Each page in its worst shape"):
         worst = max(growths, key=growths.get)
-        for label in [label for label, growth in growths.items() if growth > 2 or label == worst]:
-            section.target(f"admin: a million rows on {vendor}, worst page, {label}", growths[label], "at most", 2)
+        section.target(f"admin: a million rows on {vendor}, the worst page: {worst}", growths.pop(worst), "at most", 2)
+        for label, growth in growths.items():
+            if growth > 2:
+                section.target(f"admin: a million rows on {vendor}, {label}", growth, "at most", 2)
 
 
 def readiness(bench, section):

@@ -3,6 +3,7 @@
 from . import (
     big_tables,
     brokers,
+    buses,
     draining,
     growth,
     idling,
@@ -35,6 +36,7 @@ _GROUPS = {
         startup.startup,
         shapes.payloads,
         shapes.events,
+        buses.buses,
         operations.operations,
         in_tests.drain_outbox,
     ],
