@@ -7,10 +7,10 @@ from functools import partial
 from itertools import count, islice
 from typing import Annotated
 
-from dirthara_messaging.cqrs import IdempotencyKey, command_bus, command_handler, query_bus, query_handler
 from django.apps import apps
 from django.db import transaction
 
+from dirthara_messaging.cqrs import IdempotencyKey, command_bus, command_handler, query_bus, query_handler
 from dirthara_messaging.schema import IDEMPOTENCY_TABLE
 
 from ..contenders.outbox import Outbox
