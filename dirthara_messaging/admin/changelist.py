@@ -23,7 +23,8 @@ from .links import Links
 from .query import PARAMETERS, read_selection
 
 AFTER, FURTHER = "after", "further"
-# When asked to search further, a page may take longer.
+# How many of the latest rows are searched for a name alone. When asked to search further, a page may take longer.
+LATEST_REACH = 10_000
 FURTHER_REACH = 100_000
 
 
@@ -79,7 +80,7 @@ class RowList(ChangeList):
         selection = self.selection
         start = _read_position(request.GET.get(AFTER), selection.is_by_time)
         backwards = selection.latest_first
-        reach = FURTHER_REACH if FURTHER in request.GET else REACH
+        reach = FURTHER_REACH if FURTHER in request.GET else REACH if selection.is_by_time else LATEST_REACH
         with reading(selection.database) as reader:
             self.destinations = set(chain(*reader.destinations.values()))
             runs = [] if self.problem else reader.runs(selection, self.queryset)

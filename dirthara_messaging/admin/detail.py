@@ -21,7 +21,7 @@ def describe(reader: Reader, links: Links, row: Row, *, with_contents: bool) -> 
     destination = get_catalog().destinations.get(row.destination)
     itself = reader.rows.filter(pk=row.pk)
     same_message = for_lists(reader.rows.filter(message_id=row.message_id))
-    context = {
+    context: dict[str, Any] = {
         "row": Mention.of(row, links),
         "history_url": links.row(row.pk, "history"),
         "list_url": links.rows(),

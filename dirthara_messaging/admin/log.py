@@ -36,7 +36,7 @@ class Log:
 
     def _entry(self, object_id: str | None, label: str, message: str) -> LogEntry:
         return LogEntry(
-            user_id=self.request.user.pk,  # type: ignore[misc]
+            user_id=self.request.user.pk,
             content_type_id=get_content_type_for_model(OutboxMessage).pk,
             object_id=object_id,
             object_repr=label,

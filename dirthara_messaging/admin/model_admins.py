@@ -25,7 +25,8 @@ from .links import Links, dereference
 from .repairs import REPAIRS
 
 if TYPE_CHECKING:
-    _MessageAdmin, _DestinationAdmin = admin.ModelAdmin[OutboxMessage], admin.ModelAdmin[OutboxDestination]
+    _MessageAdmin = admin.ModelAdmin[OutboxMessage]
+    _DestinationAdmin = admin.ModelAdmin[OutboxDestination]
 else:
     _MessageAdmin = _DestinationAdmin = admin.ModelAdmin
 

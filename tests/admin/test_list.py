@@ -93,8 +93,8 @@ def test_paging_through_any_filters_gives_each_matching_row_once_and_in_order(ad
         )
 
         with monkeypatch.context() as short_reach:
-            short_reach.setattr(changelist_module, "REACH", 70)
-            short_reach.setattr(changelist_module, "FURTHER_REACH", 90)
+            for reach in ("REACH", "LATEST_REACH", "FURTHER_REACH"):
+                short_reach.setattr(changelist_module, reach, 70)
             assert listed(admin_client, **query) == [row.pk for row in expected], query
         assert changelist(admin_client, **query).total == (len(expected), False), query
 

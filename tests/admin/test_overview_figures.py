@@ -39,6 +39,13 @@ def test_counts_stop_at_the_limit():
     assert (str(found.due), str(found.failed), str(found.processing)) == ("10", "10+", "2")
 
 
+def test_the_claims_of_many_workers_are_all_counted():
+    fill(3_000, "due")
+    OutboxMessage.objects.update(lease_token=1, lease_until=timezone.now() + timedelta(hours=1))
+
+    assert (backlog("remote").processing, backlog("remote").due) == (Count(3_000), Count(0))
+
+
 def test_a_row_in_hand_is_not_overdue():
     OutboxMessageFactory(destination="remote", processing=True)
 

@@ -16,6 +16,8 @@ from ..store.prune import clock
 from ..store.survey import Stretch
 
 COUNT_LIMIT = 10_000
+# How many of the oldest due rows are searched for leases and unknown names, unless most of them are such.
+FRONT_ROWS = 2_000
 UNFINISHED = (Phase.READY, Phase.HELD, Phase.FAILED)
 
 
@@ -99,9 +101,11 @@ def _counted(
     store: Store, backlog: Backlog, scope: Scope, phases: Collection[Phase], now: datetime, limit: int
 ) -> Backlog:
     name = backlog.destination
-    # However low the limit, the front is long enough for the claims of many workers.
-    reach = max(limit, 2_000)
+    reach = FRONT_ROWS
     front = survey.read_front(store, scope, now, reach + 1) if Phase.READY in phases else survey.Front()
+    if limit > reach and front.leased + front.out_of_scope > reach / 2:
+        reach = limit
+        front = survey.read_front(store, scope, now, reach + 1)
     stretches = [
         Stretch(Phase.READY, name, until=now),
         Stretch(Phase.READY, name, after=now),
@@ -119,5 +123,5 @@ def _counted(
         processing=Count.up_to(limit, front.leased),
         stale=Count.up_to(limit, front.stale),
         unhandled=Count(min(front.out_of_scope, limit), front.out_of_scope > limit or front.rows > reach),
-        oldest_due_age=oldest and max(now - oldest, timedelta()),
+        oldest_due_age=max(now - oldest, timedelta()) if oldest else None,
     )

@@ -25,7 +25,7 @@ from .errors import SUMMARY_LENGTH
 from .selection import Selection
 
 # How many rows a page looks at for a filter that no index serves.
-REACH = 10_000
+REACH = 2_000
 _TICK = timedelta(microseconds=1)
 
 if TYPE_CHECKING:
@@ -154,11 +154,12 @@ class Reader:
 
     def _sql(self, matches: QuerySet[OutboxMessage]) -> Condition:
         try:
-            return matches.query.get_compiler(self.alias).compile(matches.query.where)
+            sql, params = matches.query.get_compiler(self.alias).compile(matches.query.where)
         except EmptyResultSet:
             return "FALSE", ()
         except FullResultSet:
             return "TRUE", ()
+        return sql, params
 
 
 @contextmanager
