@@ -12,13 +12,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from dirthara_messaging import message_handler
+from dirthara_messaging.cqrs import projection_handler
 from dirthara_messaging.exceptions import PermanentFailure, TransportUnavailable
 from dirthara_messaging.outbox import kept, operations
 from dirthara_messaging.outbox.consumer import Consumer
 from dirthara_messaging.outbox.inbox import Inbox
 from dirthara_messaging.outbox.store import Store
 from dirthara_messaging.registry import get_catalog
-from dirthara_messaging.registry.handlers import projection_handler
 from dirthara_messaging.testing import drain_outbox
 from dirthara_messaging.testing.conformance import make_envelope
 from dirthara_messaging.transports import CloudEvent, Envelope, Reader, Received, from_cloudevent, to_cloudevent
