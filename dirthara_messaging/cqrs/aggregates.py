@@ -80,7 +80,8 @@ class AggregateRoot:
                     self._key_when_deleted = self.aggregate_key()
                 return super().delete(*args, **kwargs)
 
-        save.alters_data = delete.alters_data = True
+        # Keeps templates from calling them.
+        save.alters_data = delete.alters_data = save_events.alters_data = pull_domain_events.alters_data = True
 
         def refresh_from_db(self, using=None, fields=None, *args, **kwargs):
             drops_events = fields is None and _holds_events(self)

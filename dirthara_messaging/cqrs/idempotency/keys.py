@@ -70,7 +70,8 @@ class KeyStrategy:
             ) from None
 
     def _require_usable(self, name: str, annotation: Any) -> None:
-        if not any(part in (float, object) for part in _walk(annotation)):
+        is_untyped = get_args(annotation)[:1] == (Any,)
+        if not is_untyped and not any(part in (float, object) for part in _walk(annotation)):
             with suppress(InvalidMessageType):
                 Codec(annotation, self._codecs)
                 return

@@ -1,0 +1,97 @@
+"""The example shop. It reads the environment, and then the file .env beside manage.py."""
+
+from pathlib import Path
+from typing import Any
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.utils import get_random_secret_key
+
+ROOT = Path(__file__).resolve().parent.parent
+env = environ.Env()
+if (ROOT / ".env").exists():
+    # Windows editors begin the file with a byte order mark.
+    env.read_env(ROOT / ".env", encoding="utf-8-sig")
+
+
+def variable(name: str) -> str:
+    value: str = env.str(name, default="")
+    return value.strip()
+
+
+DEBUG = env.bool("DEBUG", default=True)
+# Without one, each process makes its own, and a restart signs everybody out.
+SECRET_KEY = variable("SECRET_KEY") or get_random_secret_key()
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
+ROOT_URLCONF = "example_project.urls"
+STATIC_URL = "static/"
+TIME_ZONE = "UTC"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+INSTALLED_APPS = [
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "dirthara_messaging",
+    "example_project.shop",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+
+def database() -> dict[str, Any]:
+    if not (url := variable("DATABASE_URL")):
+        return {"ENGINE": "django.db.backends.sqlite3", "NAME": ROOT / "shop.sqlite3"}
+    if url.partition("://")[0].lower() not in env.DB_SCHEMES:
+        raise ImproperlyConfigured("DATABASE_URL must start with postgres://, mysql:// or sqlite://, or be unset.")
+    config: dict[str, Any] = env.db_url_config(url)
+    return config
+
+
+def warehouse() -> dict[str, Any]:
+    """BROKER_URL alone decides how the warehouse hears of orders. The shop's code is the same either way."""
+    if not (url := variable("BROKER_URL")):
+        return {"TRANSPORT": "log"}
+    scheme, _, rest = url.partition("://")
+    options = {"secret_url": f"{scheme.lower()}://{rest}"}
+    name = variable("BROKER_NAME") or "shop.orders"
+    if scheme.lower() in ("redis", "rediss"):
+        return {"TRANSPORT": "redis", "OPTIONS": options | {"stream": name}}
+    if scheme.lower() in ("amqp", "amqps"):
+        return {"TRANSPORT": "rabbitmq", "OPTIONS": options | {"exchange": name, "queue": name}}
+    raise ImproperlyConfigured("BROKER_URL must start with redis:// or amqp://, or be unset.")
+
+
+DATABASES = {"default": database()}
+
+DIRTHARA_MESSAGING = {
+    "SERVICE": "shop",
+    # The transport "log" is refused anywhere else.
+    "ENVIRONMENT": "dev",
+    "ROUTES": {"example_project.shop.messages.SendReceipt": "local"},
+    "EVENTS": {"example_project.shop.messages.OrderPlaced": {"TO": ["warehouse"], "NAME": "shop.order_placed"}},
+    "DESTINATIONS": {"warehouse": warehouse()},
+}

@@ -1,0 +1,89 @@
+import shlex
+import sys
+import time
+from typing import Any
+from uuid import uuid4
+
+from django.conf import settings
+from django.core.management import CommandError, call_command
+from django.db.models import Max, QuerySet
+
+from dirthara_messaging.cqrs import command_bus, query_bus
+from dirthara_messaging.management.base import MessagingCommand
+from dirthara_messaging.models import OutboxMessage
+from dirthara_messaging.text import printable
+
+from ...messages import PlaceOrder, RecentOrders
+from ...services import GREYLISTING_DOMAIN, CardDeclined
+
+PATIENCE_SECONDS = 30
+
+
+class Command(MessagingCommand):
+    help = "Place a few orders, run the dispatcher, and show what happened to each message."
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        self.heading("1. Migrating")
+        call_command("migrate", verbosity=0)
+        self.stdout.write(f"   {settings.DATABASES['default']['NAME']}")
+        rows = OutboxMessage.objects.filter(id__gt=OutboxMessage.objects.aggregate(last=Max("id"))["last"] or 0)
+
+        self.heading("2. Placing orders through the command bus")
+        tea = PlaceOrder(uuid4(), "tea@shop.example", "tea", 2)
+        self.place("2 x tea", tea, rows)
+        self.place("the same form again", tea, rows)
+        self.place("20 x teapot", PlaceOrder(uuid4(), "pots@shop.example", "pot", 20), rows)
+        self.place("1 x mug, to a slow mailbox", PlaceOrder(uuid4(), f"mug@{GREYLISTING_DOMAIN}", "mug", 1), rows)
+
+        self.heading("3. Running the dispatcher (outbox_dispatch --once)")
+        self.dispatch(rows)
+
+        self.heading("4. What happened to each message")
+        for row in rows.order_by("id"):
+            error = f" (after {row.last_error.splitlines()[0].rpartition('services.')[2]})" if row.last_error else ""
+            line = f"{row.name:18} -> {row.destination:25} {row.state}, attempts: {row.attempts}{error}"
+            self.stdout.write(f"   {printable(line)}")
+        transport = settings.DIRTHARA_MESSAGING["DESTINATIONS"]["warehouse"]["TRANSPORT"]
+        hint = " Set BROKER_URL to a redis:// or amqp:// URL to send to a broker." if transport == "log" else ""
+        self.stdout.write(f'   The warehouse\'s transport is "{transport}".{hint}')
+        if rows.filter(delivered_at=None).exists():
+            raise CommandError("Some messages are not delivered yet. They are kept; check BROKER_URL and run it again.")
+
+        self.heading("5. The projection, through the query bus")
+        for summary in query_bus.ask(RecentOrders(limit=2)):
+            self.stdout.write(f"   {summary.description:20} {summary.total:>6}")
+
+        self.heading("Next")
+        manage = shlex.join([sys.executable, str(settings.ROOT / "manage.py")])
+        self.stdout.write(f"   {manage} createsuperuser\n   {manage} runserver")
+        self.stdout.write(
+            "   Then open the admin at http://127.0.0.1:8000/admin/ and the shop at http://127.0.0.1:8000/"
+        )
+        self.stdout.write(f"   To deliver what you order there:\n   {manage} outbox_dispatch")
+
+    def heading(self, text: str) -> None:
+        self.stdout.write(self.style.MIGRATE_HEADING(f"\n{text}"))
+
+    def place(self, label: str, command: PlaceOrder, rows: QuerySet[OutboxMessage]) -> None:
+        before = rows.count()
+        try:
+            result = str(command_bus.dispatch(command))
+        except CardDeclined:
+            result = "card declined, rolled back"
+        self.stdout.write(f"   {label:27} {result}; {rows.count() - before} new rows in the outbox")
+
+    def dispatch(self, rows: QuerySet[OutboxMessage]) -> None:
+        """--once takes what is due and exits, and a retry comes due about a second later."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                # Quietly, or the handler that is meant to fail would log its traceback.
+                call_command("outbox_dispatch", "--once", verbosity=0)
+            except CommandError as error:
+                self.stdout.write(f"   {error}")
+                return
+            left = rows.filter(delivered_at=None).count()
+            self.stdout.write(f"   {rows.count() - left} delivered, {left} waiting for a retry")
+            if not left or time.monotonic() > deadline:
+                return
+            time.sleep(1.5)

@@ -1,0 +1,11 @@
+from django.contrib import admin
+from django.urls import include, path
+
+from .shop import views
+
+urlpatterns = [
+    path("", views.order_form, name="order-form"),
+    path("orders/<uuid:reference>/", views.order_detail, name="order-detail"),
+    path("admin/", admin.site.urls),
+    path("outbox/", include("dirthara_messaging.urls")),
+]
