@@ -1,0 +1,78 @@
+import argparse
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import nullcontext
+from pathlib import Path
+
+from tests.support.servers import SERVERS
+
+from .checker import check
+from .project import configuration, journal
+from .sabotage import SABOTAGES
+
+
+def parse():
+    parser = argparse.ArgumentParser("python -m tests.chaos", description="Check the guarantees under faults.")
+    add = parser.add_argument
+    add("database", choices=[*SERVERS, "sqlite"], type=str.lower, help="It is started as a private instance.")
+    add("--messages", type=int, default=100_000, help="Commit at least this many. Default: %(default)s.")
+    add("--kills", type=int, default=200, help="Of dispatchers; other faults scale with it. Default: %(default)s.")
+    add("--seed", type=int, default=1)
+    levels = ["read committed", "repeatable read", "serializable"]
+    add("--isolation", choices=levels, type=str.lower, default=levels[0], help="Of the project's transactions.")
+    add("--sabotage", choices=SABOTAGES, help="Take this out of the dispatchers, so that the run must fail.")
+    add("--keep", action="store_true", help="Keep the processes' logs, as a run that fails does.")
+    return parser.parse_args()
+
+
+def main():
+    options = parse()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    folder = Path(tempfile.mkdtemp(prefix="dirthara-chaos-"))
+    with SERVERS.get(options.database, nullcontext)() as server:
+        configuration.set_up(server.url if server else f"sqlite:///{folder}/database", folder, options.isolation)
+        from .conductor import Conductor  # It needs the models.
+
+        conductor = Conductor(server, folder, options.seed, SABOTAGES.get(options.sabotage))
+        started = time.monotonic()
+        history = conductor.run(options.messages, options.kills)
+        seconds = time.monotonic() - started
+
+    violations = check(history)
+    retries = Counter(journal.read(folder / "retries"))
+    remote = [number for number, destination, _ in history.arrivals if destination != "local"]
+    figures = {
+        "seconds": round(seconds),
+        "messages committed": len(history.ledger),
+        "messages with a place in a key's order": sum(key is not None for _, _, key in history.ledger),
+        "messages for the local handler": sum(destination == "local" for _, destination, _ in history.ledger),
+        "messages rolled back": len(history.rolled_back),
+        **dict(sorted(conductor.faults.items())),
+        "rows retried by the operator: failed by their receiver": retries.total() - retries["MessageAbandoned"],
+        "rows retried by the operator: abandoned too often": retries["MessageAbandoned"],
+        "repeats at remote receivers (allowed)": len(remote) - len(set(remote)),
+        **{kind: len(numbers) for kind, numbers in violations.items()},
+    }
+    print(f"{options.database}, seed {options.seed}")
+    for name, figure in figures.items():
+        print(f"  {name:<56}{figure:>9,}")
+
+    complaints = [f"{kind}, such as {numbers[:5]}" for kind, numbers in violations.items() if numbers]
+    complaints += conductor.incidents
+    print(*(f"FAILED: {each}" for each in complaints) if complaints else ["PASSED"], sep="\n")
+    if complaints or options.keep:
+        print(f"The logs are in {folder}")
+    else:
+        shutil.rmtree(folder)
+    return bool(complaints)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except FileNotFoundError as error:
+        sys.exit(str(error))

@@ -1,0 +1,237 @@
+"""Keep publishers and dispatchers running, and inject a seeded plan of faults while messages flow.
+
+The seed fixes the plan and each process's dice. The scheduler decides the rest, so no two runs are alike.
+"""
+
+import random
+import signal
+import time
+from collections import Counter
+from contextlib import suppress
+from itertools import count
+from multiprocessing import RawArray, RawValue
+
+from django.core.management import call_command
+from django.db import Error, connection
+
+from dirthara_messaging.models import OutboxMessage
+from tests.support.sessions import end_other_sessions
+
+from .checker import History
+from .children import Child
+from .project import journal, roles
+from .project.configuration import LEASE_SECONDS
+from .project.mischief import Moment, Trap
+from .project.models import KEYS, Effect, Entry, Key
+
+PUBLISHERS = DISPATCHERS = 3
+# Publishers wait while this many rows do, so that the messages meet the faults instead of a calm ending.
+MOST_BACKLOG = 2_000
+PATIENCE_SECONDS = 60
+
+
+class Stuck(Exception):
+    pass
+
+
+class Conductor:
+    def __init__(self, server, folder, seed, sabotage=None):
+        self.server, self.folder, self.seed, self.sabotage = server, folder, seed, sabotage
+        self.random = random.Random(seed)
+        self.faults = Counter()
+        # What went wrong apart from the messages: a process that died by itself, a run that got stuck.
+        self.incidents = []
+        self._quota, self._tallies = RawValue("q"), RawArray("q", PUBLISHERS)
+        self._traps = [RawValue(Trap) for _ in range(DISPATCHERS)]
+        self._serials = count(1)
+        self._children = {}
+        # Child -> the exit codes that it was told to end with.
+        self._doomed = {}
+        self._paused_until, self._down_until = {}, {}
+
+    def run(self, messages, kills):
+        call_command("migrate", run_syncdb=True, verbosity=0)
+        Key.objects.bulk_create(Key(pk=number + 1) for number in range(KEYS))
+        plan = self._plan(kills)
+        try:
+            self._start("operator", 0)
+            for slot in range(DISPATCHERS):
+                self._start("dispatcher", slot)
+            for slot in range(PUBLISHERS):
+                self._start("publisher", slot)
+            for step, (fault, *arguments) in enumerate(plan, 1):
+                self._quota.value = messages * step // len(plan)
+                fault(*arguments)
+                self._wait("the publishers", lambda: sum(self._tallies) >= self._quota.value)
+                self._wait("the backlog to shrink", lambda: self._backlog() < MOST_BACKLOG)
+            self._drain()
+        except Stuck as stuck:
+            self.incidents.append(str(stuck))
+        finally:
+            for child in self._children.values():
+                child.end()
+        return self._history()
+
+    def _plan(self, kills):
+        moments = [None, None, *Moment]
+        plan = [(self._kill, moments[number % len(moments)]) for number in range(kills)]
+        plan += [(self._pause, moments[-1 - number % len(moments)]) for number in range(kills // 2)]
+        shares = {self._restart: 8, self._kill_publisher: 8, self._take_transport_down: 8}
+        if self.server:
+            shares |= {self._end_sessions: 8, self._crash_database: 40, self._restart_database: 40}
+        else:
+            shares |= {self._hog_database: 20}
+        plan += [(fault,) for fault, share in shares.items() for _ in range(max(1, kills // share))]
+        self.random.shuffle(plan)
+        return plan
+
+    def _drain(self):
+        for slot in range(PUBLISHERS):
+            self._children.pop(("publisher", slot)).end()
+        self._wait("the outbox to drain", lambda: not (self._paused_until or self._down_until or self._backlog()))
+        # A stop lets a dispatcher that was paused finish whatever harm it may be about to do.
+        for slot in range(DISPATCHERS):
+            self._stop(self._children["dispatcher", slot])
+        self._wait("the dispatchers to stop", lambda: not self._doomed)
+
+    def _history(self):
+        transactions = journal.read(self.folder / "transactions")
+        effects = Effect.objects.order_by("id").values_list("number", "message_id")
+        return History(
+            list(Entry.objects.order_by("id").values_list("number", "destination", "key")),
+            {number for each in transactions for number in each["committed"]},
+            {number for each in transactions for number in each["rolled_back"]},
+            journal.read(self.folder / "arrivals") + [(number, "local", name) for number, name in effects],
+        )
+
+    # Faults
+
+    def _kill(self, moment):
+        child = self._strike(signal.SIGKILL, moment)
+        self._wait("a killed dispatcher to end", lambda: child not in self._doomed)
+        self.faults["dispatchers killed"] += 1
+
+    def _pause(self, moment):
+        child = self._strike(signal.SIGSTOP, moment)
+        self._paused_until[child] = time.monotonic() + self.random.uniform(1, 3) * LEASE_SECONDS
+        self.faults["dispatchers paused"] += 1
+
+    def _strike(self, number, moment):
+        """Signal a dispatcher at that moment of a delivery, or from outside if it does not come to one soon."""
+        slot = self._pick_dispatcher()
+        child, trap = self._children["dispatcher", slot], self._traps[slot]
+        if number == signal.SIGKILL:
+            self._doomed[child] = {-number}
+        trap.signal, trap.moment = number, moment or 0
+        deadline = time.monotonic() + (1.5 if moment else self.random.uniform(0, 0.2))
+        while (trap.moment or not moment) and time.monotonic() < deadline:
+            if moment and sum(self._tallies) >= self._quota.value:
+                self._quota.value += 10
+            self._tick()
+        self.faults["kills and pauses that hit a chosen moment of a delivery"] += bool(moment and not trap.moment)
+        trap.moment = 0
+        child.send_signal(number)
+        return child
+
+    def _pick_dispatcher(self):
+        def running():
+            busy = self._paused_until.keys() | self._doomed.keys()
+            return [slot for slot in range(DISPATCHERS) if self._children["dispatcher", slot] not in busy]
+
+        # One is always left, to take over from the others.
+        self._wait("two running dispatchers", lambda: len(running()) > 1)
+        return running()[int(self.random.random() * len(running()))]
+
+    def _restart(self):
+        self._stop(self._children["dispatcher", self._pick_dispatcher()])
+        self.faults["dispatchers stopped with SIGTERM"] += 1
+
+    def _stop(self, child):
+        if child not in self._doomed:
+            # It says whom it serves once it is ready for the signal.
+            self._wait("a dispatcher to start", lambda: child.log.exists() and "serves" in child.log.read_text())
+            self._doomed[child] = {0}
+            child.terminate()
+
+    def _kill_publisher(self):
+        time.sleep(self.random.uniform(0, 0.03))
+        slot = self.random.randrange(PUBLISHERS)
+        self._children["publisher", slot].end()
+        self._start("publisher", slot)
+        self.faults["publishers killed"] += 1
+
+    def _take_transport_down(self):
+        flag = self.folder / f"down-{self.random.choice(['single', 'pipelined'])}"
+        flag.touch()
+        self._down_until[flag] = time.monotonic() + self.random.uniform(0.2, 1.5)
+        self.faults["transport outages"] += 1
+
+    def _end_sessions(self):
+        time.sleep(self.random.uniform(0, 0.1))
+        end_other_sessions()
+        self.faults["times all sessions were ended"] += 1
+
+    def _crash_database(self):
+        self._cycle_database(self.server.crash)
+        self.faults["database crashes"] += 1
+
+    def _restart_database(self):
+        self._cycle_database(self.server.stop)
+        self.faults["database restarts"] += 1
+
+    def _cycle_database(self, end):
+        time.sleep(self.random.uniform(0, 0.1))
+        connection.close()
+        end()
+        self.server.start()
+
+    def _hog_database(self):
+        self._wait("paused dispatchers", lambda: not self._paused_until)
+        with suppress(Error), connection.cursor() as cursor:
+            cursor.execute("BEGIN IMMEDIATE")
+            time.sleep(self.random.uniform(1, 2) * LEASE_SECONDS)
+            cursor.execute("ROLLBACK")
+            self.faults["times the write lock was held past a lease"] += 1
+
+    # Housekeeping
+
+    def _start(self, role, slot):
+        serial = next(self._serials)
+        if role == "dispatcher":
+            call = (roles.dispatch, self._traps[slot], self.sabotage)
+        elif role == "publisher":
+            call = (roles.publish, self.folder, serial * 10**9, self._quota, self._tallies, slot)
+        else:
+            call = (roles.operate, self.folder)
+        self._children[role, slot] = Child(self.folder / f"{role}-{serial}.log", f"{self.seed}/{serial}", *call)
+
+    def _tick(self):
+        time.sleep(0.02)
+        for timers, undo in (
+            (self._paused_until, lambda child: child.send_signal(signal.SIGCONT)),
+            (self._down_until, lambda flag: flag.unlink()),
+        ):
+            for subject in [subject for subject, until in timers.items() if until < time.monotonic()]:
+                del timers[subject]
+                undo(subject)
+        for place, child in list(self._children.items()):
+            if child.exitcode is not None:
+                if child.exitcode not in self._doomed.pop(child, ()):
+                    last_words = child.log.read_text().strip().rpartition("\n")[2]
+                    self.incidents.append(f"{child.log.stem} ended with {child.exitcode}: {last_words}")
+                self._start(*place)
+
+    def _wait(self, what, condition):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not condition():
+            if time.monotonic() > deadline:
+                raise Stuck(f"Waited {PATIENCE_SECONDS} s for {what}.")
+            self._tick()
+
+    def _backlog(self):
+        rows = OutboxMessage.objects
+        try:
+            return (rows.pending() | rows.processing() | rows.failed()).count()
+        except Error:
+            connection.close()
+            return MOST_BACKLOG

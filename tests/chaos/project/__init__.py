@@ -1,0 +1,1 @@
+"""A small Django project, whose handler and transports misbehave."""

@@ -1,0 +1,41 @@
+import django
+import environ
+from django.conf import settings
+
+LEASE_SECONDS = 1
+
+
+def set_up(url, folder, isolation):
+    database = environ.Env.db_url_config(url)
+    if "sqlite" in url:
+        database["OPTIONS"] = {"init_command": "PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF"}
+    elif "mysql" in url:
+        database["OPTIONS"] = {"isolation_level": isolation}
+    else:
+        level = isolation.replace(" ", r"\ ")
+        database["OPTIONS"] = {"options": f"-c default_transaction_isolation={level}"}
+
+    def remote(transport, **keys):
+        return {"TRANSPORT": f"{__package__}.transports.{transport}", "OPTIONS": {"folder": str(folder)}, **keys}
+
+    settings.configure(
+        DATABASES={"default": database},
+        DEFAULT_AUTO_FIELD="django.db.models.BigAutoField",
+        INSTALLED_APPS=["dirthara_messaging", __package__],
+        DIRTHARA_MESSAGING={
+            "SERVICE": "chaos",
+            "ROUTES": {
+                f"{__package__}.messages.Job": "local",
+                f"{__package__}.messages.Letter": "single",
+                f"{__package__}.messages.Parcel": "pipelined",
+            },
+            "DESTINATIONS": {"single": remote("Single"), "pipelined": remote("Pipelined", RETENTION_SECONDS=0)},
+            "LEASE_SECONDS": LEASE_SECONDS,
+            "RETRY_SCHEDULE": [0, 0.05, 0.2, 0.5],
+            "BATCH_SIZE": 50,
+            "CONCURRENCY": 2,
+            "POLL_SECONDS": 0.05,
+            "RETENTION_SECONDS": 2,
+        },
+    )
+    django.setup()

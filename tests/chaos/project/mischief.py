@@ -1,0 +1,47 @@
+"""What goes wrong inside a dispatcher: errors and stalls by chance, and kills and pauses at the worst moments."""
+
+import ctypes
+import os
+import random
+import time
+from enum import IntEnum
+from multiprocessing import RawValue
+
+from dirthara_messaging.transports import PermanentFailure, RetryLater
+
+from .configuration import LEASE_SECONDS
+
+
+class Moment(IntEnum):
+    HANDLER_WROTE = 1
+    HANDLER_COMMITTED = 2
+    BEFORE_SEND = 3
+    AFTER_SEND = 4
+
+
+class Trap(ctypes.Structure):
+    """In memory shared with the conductor, who sets it: at this moment, send yourself this signal."""
+
+    _fields_ = [("moment", ctypes.c_int), ("signal", ctypes.c_int)]
+
+
+# Each dispatcher replaces this with its own.
+trap = RawValue(Trap)
+
+
+def reach(moment):
+    if trap.moment == moment:
+        trap.moment = 0
+        os.kill(os.getpid(), trap.signal)
+
+
+def stall_or_fail():
+    luck = random.random()
+    if luck < 0.0003:
+        time.sleep(random.uniform(0.2, 1.5) * LEASE_SECONDS)
+    elif luck < 0.0008:
+        raise PermanentFailure("chaos")
+    elif luck < 0.005:
+        raise RetryLater(0.1)
+    elif luck < 0.025:
+        raise RuntimeError("chaos")

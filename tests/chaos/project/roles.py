@@ -1,0 +1,86 @@
+"""What each process does. `random` is seeded before any of these starts."""
+
+import random
+import time
+from contextlib import contextmanager
+from itertools import count
+
+from django.core.management import call_command
+from django.db import Error, connection, transaction
+from django.db.models import F
+
+from dirthara_messaging import outbox
+from dirthara_messaging.models import OutboxMessage
+from dirthara_messaging.outbox.store import Store, repair
+
+from . import journal, mischief
+from .messages import BY_DESTINATION
+from .models import KEYS, Entry, Key
+
+
+def dispatch(trap, sabotage):
+    mischief.trap = trap
+    if sabotage:
+        sabotage()
+    call_command("outbox_dispatch")
+
+
+def publish(folder, first_number, quota, tallies, slot):
+    """Commit messages while the publishers' tallies add up to less than the quota."""
+    numbers = count(first_number)
+    while True:
+        if sum(tallies) >= quota.value:
+            time.sleep(0.005)
+            continue
+        with _through_outages():
+            kept, undone = _transact(numbers)
+            journal.append(folder / "transactions", {"committed": kept, "rolled_back": undone})
+            tallies[slot] += len(kept)
+
+
+def _transact(numbers):
+    # Low keys are much busier than high ones.
+    keys = sorted({int(random.random() ** 2 * KEYS) + 1 for _ in range(3)})
+    kept, undone = [], []
+    with transaction.atomic():
+        for key in keys:
+            Key.objects.filter(pk=key).update(uses=F("uses") + 1)
+        for _ in range(random.randint(1, 6)):
+            with transaction.atomic():
+                written = _write(numbers, random.choice([None, *keys]))
+                transaction.set_rollback(undo := random.random() < 0.05)
+            (undone if undo else kept).extend(written)
+        transaction.set_rollback(undo := random.random() < 0.1)
+    return ([], kept + undone) if undo else (kept, undone)
+
+
+def _write(numbers, key):
+    destination = random.choice(list(BY_DESTINATION))
+    messages = [BY_DESTINATION[destination](next(numbers)) for _ in range(random.choice([1, 1, 2, 5, 20]))]
+    delay = random.uniform(0.01, 0.5) if random.random() < 0.05 else None
+    if len(messages) == 1:
+        outbox.publish(messages[0], key=key, delay=delay)
+    else:
+        outbox.publish_many(messages, key=key, delay=delay)
+    place = None if delay else key
+    Entry.objects.bulk_create(Entry(number=each.number, destination=destination, key=place) for each in messages)
+    return [each.number for each in messages]
+
+
+def operate(folder):
+    """Retry what has failed, as a person would."""
+    while True:
+        time.sleep(0.25)
+        with _through_outages():
+            for row in OutboxMessage.objects.failed():
+                if repair.apply(Store.using("default"), repair.RETRY, row.destination, [row.pk]):
+                    journal.append(folder / "retries", row.last_error.partition(":")[0].rpartition(".")[2])
+
+
+@contextmanager
+def _through_outages():
+    try:
+        yield
+    except Error:
+        connection.close()
+        time.sleep(0.1)

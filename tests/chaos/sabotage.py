@@ -1,0 +1,49 @@
+"""Ways to break a dispatcher, inside its own process, to show that the checker can fail."""
+
+from unittest.mock import patch
+
+_OUTBOX = "dirthara_messaging.outbox"
+
+
+def fencing():
+    """A dispatcher that has lost its lease neither notices nor is refused."""
+
+    def touch(store, claim, row_id, change):
+        store.run(f"UPDATE {store.dialect.table()} SET {change} WHERE id = {row_id}")
+        return True
+
+    patch(f"{_OUTBOX}.store.settle._touch", touch).start()
+    patch(f"{_OUTBOX}.store.settle._ours", lambda store, claim, ids: store.dialect.among(ids)).start()
+    patch(f"{_OUTBOX}.batch.Batch.begin", lambda batch, rows: True).start()
+
+
+def ordering():
+    """A claim takes keyed rows as it takes any other."""
+    from dirthara_messaging.outbox.store.claim import Claimer
+
+    read = Claimer._candidates
+
+    def candidates(*arguments):
+        return [(row_id, None, *rest) for row_id, _, *rest in read(*arguments)]
+
+    patch.object(Claimer, "_candidates", candidates).start()
+
+
+def transaction():
+    """The handler commits first, and the row is acknowledged after that."""
+    from django.db.transaction import atomic
+
+    from dirthara_messaging.outbox.local import LocalDelivery
+
+    run_handlers, transact = LocalDelivery._run_handlers, LocalDelivery._transact
+
+    def in_two_steps(delivery, store, claim, row_id, envelope):
+        with atomic():
+            run_handlers(delivery, envelope)
+        transact(delivery, store, claim, row_id, envelope)
+
+    patch.object(LocalDelivery, "_run_handlers", lambda *_: None).start()
+    patch.object(LocalDelivery, "_transact", in_two_steps).start()
+
+
+SABOTAGES = {each.__name__: each for each in (fencing, ordering, transaction)}
