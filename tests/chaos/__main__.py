@@ -21,6 +21,7 @@ def parse():
     add("database", choices=[*SERVERS, "sqlite"], type=str.lower, help="It is started as a private instance.")
     add("--messages", type=int, default=100_000, help="Commit at least this many. Default: %(default)s.")
     add("--kills", type=int, default=200, help="Of dispatchers; other faults scale with it. Default: %(default)s.")
+    add("--pauses", type=int, help="Of dispatchers. Default: half as many as kills.")
     add("--seed", type=int, default=1)
     levels = ["read committed", "repeatable read", "serializable"]
     add("--isolation", choices=levels, type=str.lower, default=levels[0], help="Of the project's transactions.")
@@ -38,8 +39,9 @@ def main():
         from .conductor import Conductor  # It needs the models.
 
         conductor = Conductor(server, folder, options.seed, SABOTAGES.get(options.sabotage))
+        pauses = options.kills // 2 if options.pauses is None else options.pauses
         started = time.monotonic()
-        history = conductor.run(options.messages, options.kills)
+        history = conductor.run(options.messages, options.kills, pauses)
         seconds = time.monotonic() - started
 
     violations = check(history)
@@ -54,6 +56,7 @@ def main():
         **dict(sorted(conductor.faults.items())),
         "rows retried by the operator: failed by their receiver": retries.total() - retries["MessageAbandoned"],
         "rows retried by the operator: abandoned too often": retries["MessageAbandoned"],
+        "batches settled while the next was under way": len(journal.read(folder / "overlaps")),
         "repeats at remote receivers (allowed)": len(remote) - len(set(remote)),
         **{kind: len(numbers) for kind, numbers in violations.items()},
     }
@@ -64,7 +67,7 @@ def main():
     complaints = [f"{kind}, such as {numbers[:5]}" for kind, numbers in violations.items() if numbers]
     complaints += conductor.incidents
     print(*(f"FAILED: {each}" for each in complaints) if complaints else ["PASSED"], sep="\n")
-    if complaints or options.keep:
+    if (complaints and not options.sabotage) or options.keep:
         print(f"The logs are in {folder}")
     else:
         shutil.rmtree(folder)

@@ -8,7 +8,7 @@ import signal
 import time
 from collections import Counter
 from contextlib import suppress
-from itertools import count
+from itertools import count, cycle, islice
 from multiprocessing import RawArray, RawValue
 
 from django.core.management import call_command
@@ -49,10 +49,10 @@ class Conductor:
         self._doomed = {}
         self._paused_until, self._down_until = {}, {}
 
-    def run(self, messages, kills):
+    def run(self, messages, kills, pauses):
         call_command("migrate", run_syncdb=True, verbosity=0)
         Key.objects.bulk_create(Key(pk=number + 1) for number in range(KEYS))
-        plan = self._plan(kills)
+        plan = self._plan(kills, pauses)
         try:
             self._start("operator", 0)
             for slot in range(DISPATCHERS):
@@ -72,10 +72,11 @@ class Conductor:
                 child.end()
         return self._history()
 
-    def _plan(self, kills):
-        moments = [None, None, *Moment]
-        plan = [(self._kill, moments[number % len(moments)]) for number in range(kills)]
-        plan += [(self._pause, moments[-1 - number % len(moments)]) for number in range(kills // 2)]
+    def _plan(self, kills, pauses):
+        # None is a signal from outside, at no moment in particular.
+        moments = [*Moment, None, Moment.HANDLER_COMMITTED, None]
+        plan = [(self._kill, moment) for moment in islice(cycle(moments), kills)]
+        plan += [(self._pause, moment) for moment in islice(cycle(moments), pauses)]
         shares = {self._restart: 8, self._kill_publisher: 8, self._take_transport_down: 8}
         if self.server:
             shares |= {self._end_sessions: 8, self._crash_database: 40, self._restart_database: 40}
@@ -113,7 +114,7 @@ class Conductor:
 
     def _pause(self, moment):
         child = self._strike(signal.SIGSTOP, moment)
-        self._paused_until[child] = time.monotonic() + self.random.uniform(1, 3) * LEASE_SECONDS
+        self._paused_until[child] = time.monotonic() + self.random.uniform(1.5 if moment else 0.2, 2.5) * LEASE_SECONDS
         self.faults["dispatchers paused"] += 1
 
     def _strike(self, number, moment):
@@ -198,7 +199,7 @@ class Conductor:
     def _start(self, role, slot):
         serial = next(self._serials)
         if role == "dispatcher":
-            call = (roles.dispatch, self._traps[slot], self.sabotage)
+            call = (roles.dispatch, self.folder, self._traps[slot], self.sabotage)
         elif role == "publisher":
             call = (roles.publish, self.folder, serial * 10**9, self._quota, self._tallies, slot)
         else:

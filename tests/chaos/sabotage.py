@@ -39,7 +39,7 @@ def transaction():
 
     def in_two_steps(delivery, store, claim, row_id, envelope):
         with atomic():
-            run_handlers(delivery, envelope)
+            run_handlers(delivery, store, envelope)
         transact(delivery, store, claim, row_id, envelope)
 
     patch.object(LocalDelivery, "_run_handlers", lambda *_: None).start()

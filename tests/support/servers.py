@@ -210,6 +210,11 @@ class PgBouncer(Server):
 SERVERS = {"postgresql": PostgreSQL, "mariadb": MariaDB, "mysql": MySQL}
 
 
+def kind_of(connection):
+    """A key of SERVERS, or "sqlite"."""
+    return "mariadb" if connection.vendor == "mysql" and connection.mysql_is_mariadb else connection.vendor
+
+
 def main():
     parser = argparse.ArgumentParser(description="Run a command with DATABASE_URL pointing at a private server.")
     parser.add_argument("server", choices=SERVERS)

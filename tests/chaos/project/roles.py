@@ -11,6 +11,7 @@ from django.db.models import F
 
 from dirthara_messaging import outbox
 from dirthara_messaging.models import OutboxMessage
+from dirthara_messaging.outbox.dispatcher.settler import Settler
 from dirthara_messaging.outbox.store import Store, repair
 
 from . import journal, mischief
@@ -18,8 +19,16 @@ from .messages import BY_DESTINATION
 from .models import KEYS, Entry, Key
 
 
-def dispatch(trap, sabotage):
+def dispatch(folder, trap, sabotage):
     mischief.trap = trap
+    settle = Settler.settle
+
+    def settle_and_note(settler, batch, *, in_background):
+        if in_background:
+            journal.append(folder / "overlaps", len(batch.delivered))
+        settle(settler, batch, in_background=in_background)
+
+    Settler.settle = settle_and_note
     if sabotage:
         sabotage()
     call_command("outbox_dispatch")
@@ -56,7 +65,8 @@ def _transact(numbers):
 
 def _write(numbers, key):
     destination = random.choice(list(BY_DESTINATION))
-    messages = [BY_DESTINATION[destination](next(numbers)) for _ in range(random.choice([1, 1, 2, 5, 20]))]
+    (size,) = random.choices([1, 2, 5, 20, 200], weights=[40, 20, 20, 18, 2])
+    messages = [BY_DESTINATION[destination](next(numbers)) for _ in range(size)]
     delay = random.uniform(0.01, 0.5) if random.random() < 0.05 else None
     if len(messages) == 1:
         outbox.publish(messages[0], key=key, delay=delay)

@@ -1,12 +1,11 @@
 import json
-import random
 import time
 from pathlib import Path
 
 from dirthara_messaging.transports import Transport, TransportUnavailable
 
 from . import journal
-from .mischief import Moment, reach, stall_or_fail
+from .mischief import Moment, reach, roll, stall_or_fail
 
 
 class Single(Transport):
@@ -25,7 +24,7 @@ class Single(Transport):
         number = json.loads(envelope.payload)["number"]
         journal.append(self.folder / "arrivals", [number, envelope.destination, envelope.id])
         reach(Moment.AFTER_SEND)
-        if random.random() < 0.002:
+        if roll() < 0.004:
             raise TimeoutError("chaos: it arrived, but the answer was lost")
 
 
