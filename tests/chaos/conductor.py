@@ -114,7 +114,7 @@ class Conductor:
 
     def _pause(self, moment):
         child = self._strike(signal.SIGSTOP, moment)
-        self._paused_until[child] = time.monotonic() + self.random.uniform(1.5 if moment else 0.2, 2.5) * LEASE_SECONDS
+        self._paused_until[child] = time.monotonic() + self.random.uniform(1.5 if moment else 0.2, 3.5) * LEASE_SECONDS
         self.faults["dispatchers paused"] += 1
 
     def _strike(self, number, moment):

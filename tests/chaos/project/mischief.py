@@ -1,8 +1,8 @@
 """What goes wrong inside a dispatcher: errors and stalls by chance, and kills and pauses at the worst moments."""
 
 import ctypes
-import os
 import random
+import signal
 import time
 from enum import IntEnum
 from multiprocessing import RawValue
@@ -32,7 +32,8 @@ trap = RawValue(Trap)
 def reach(moment):
     if trap.moment == moment:
         trap.moment = 0
-        os.kill(os.getpid(), trap.signal)
+        # To this very thread, which would otherwise run on for a moment.
+        signal.raise_signal(trap.signal)
 
 
 def roll():
