@@ -16,10 +16,13 @@ logger = logging.getLogger("dirthara_messaging")
 
 # How long --once keeps trying a database that fails.
 _ONCE_PATIENCE_SECONDS = 5
+# PostgreSQL counts milliseconds in 31 bits.
+_LONGEST_SERVER_TIMEOUT = 2_000_000
 
 
 class Database:
-    def __init__(self, runtime: Runtime, alias: str, lease_seconds: float, *, has_handlers: bool) -> None:
+    def __init__(self, runtime: Runtime, alias: str, lease_seconds: float, *, send_timeout: float | None) -> None:
+        """`send_timeout` is the longest of the local destinations, or None when there are none."""
         self.runtime = runtime
         self.alias = alias
         self.dialect = Store.using(alias).dialect
@@ -30,14 +33,24 @@ class Database:
         else:
             # Leases renew on a connection of their own, and slow handlers cannot take those for claims.
             spare = runtime.catalog.settings.max_connections - 2
-            for_claims = max(1, spare // 8) if has_handlers else spare
+            for_claims = max(1, spare // 8) if send_timeout else spare
             self.upkeep = Pool(alias, 1, self.patience)
             self.listening = Pool(alias, 1, self.patience)
             self.claims = Pool(alias, for_claims, self.patience)
-            self.handlers = Pool(alias, spare - for_claims, self.patience, for_handlers=True)
+            handler_seconds = min((send_timeout or 0) + self.patience, _LONGEST_SERVER_TIMEOUT)
+            self.handlers = Pool(alias, spare - for_claims, self.patience, handler_seconds=handler_seconds)
         self.pools = {self.claims, self.handlers, self.upkeep, self.listening}
         self._down_since: float | None = None
         self._lock = threading.Lock()
+
+    def cut_silent_links(self) -> None:
+        """For the watchdog. A handler's statement may take any time, so its link is judged by the others."""
+        for link in (link for pool in self.pools for link in pool.links if not link.for_handlers):
+            link.cut_if_silent()
+            if link.timed_out:
+                link.timed_out = False
+                for each in self.handlers.links:
+                    self.dialect.stop_waiting(each.store.connection)
 
     def failed(self, error: Error) -> float:
         """Note the error, and return how long to pause before trying again."""

@@ -19,18 +19,20 @@ _WRITER_TURN_SECONDS = 1.5
 class Link:
     """One connection, outside Django's own pool, so that the project's pool size cannot starve a lease."""
 
-    def __init__(self, alias: str, patience: float, *, for_handlers: bool = False) -> None:
+    def __init__(self, alias: str, patience: float, *, handler_seconds: float | None = None) -> None:
         connection = connections[alias].copy()
         connection.inc_thread_sharing()
-        self.store = Store(connection, patience)
-        self.for_handlers = for_handlers
+        self.store = Store(connection, patience, handler_seconds)
+        self.for_handlers = handler_seconds is not None
         self.timeout = max(5.0, patience / 2)
         options = connection.settings_dict["OPTIONS"]
         options.pop("pool", None)
-        defaults = self.store.dialect.client_options(self.timeout, for_handlers=for_handlers)
+        defaults = self.store.dialect.client_options(self.timeout, for_handlers=self.for_handlers)
         connection.settings_dict.update(OPTIONS=defaults | options, AUTOCOMMIT=True, CONN_MAX_AGE=None)
         self.busy_since: float | None = None
         self.used_at = time.monotonic()
+        # Set when the server left a call unanswered, until the watchdog has seen it.
+        self.timed_out = False
 
     @contextmanager
     def use(self) -> Iterator[Store]:
@@ -41,11 +43,13 @@ class Link:
         try:
             if connection.connection is None:
                 connection.ensure_connection()
-                if not self.for_handlers and (limits := self.store.dialect.session_limits(self.store.patience)):
+                self.store.dialect.remember_session(connection.connection)
+                if limits := self.store.dialect.session_limits(self.store.patience, self.store.handler_seconds):
                     self.store.run(limits)
             yield self.store
         except Error as error:
             if not self.store.dialect.is_conflict(error):
+                self.timed_out = bool(self.busy_since and time.monotonic() - self.busy_since > self.timeout * 0.9)
                 self.close()
             raise
         finally:
@@ -71,8 +75,8 @@ class Link:
 class Pool:
     """Lends links first come, first served, so that no destination starves."""
 
-    def __init__(self, alias: str, size: int, patience: float, *, for_handlers: bool = False) -> None:
-        self.links = [Link(alias, patience, for_handlers=for_handlers) for _ in range(size)]
+    def __init__(self, alias: str, size: int, patience: float, *, handler_seconds: float | None = None) -> None:
+        self.links = [Link(alias, patience, handler_seconds=handler_seconds) for _ in range(size)]
         self._free = list(self.links)
         self._waiting: deque[SimpleQueue[Link]] = deque()
         self._lock = threading.Lock()

@@ -53,8 +53,8 @@ class Dispatcher:
         self.aliases = [require_outbox_alias(alias) for alias in dict.fromkeys(databases)] or list(outbox_aliases())
         self.grace = grace
         lease = min((each.policy.lease_seconds for each in self.destinations), default=30)
-        has_handlers = any(each.is_local for each in self.destinations)
-        self._databases = [Database(self.runtime, alias, lease, has_handlers=has_handlers) for alias in self.aliases]
+        longest = max((each.policy.send_timeout for each in self.destinations if each.is_local), default=None)
+        self._databases = [Database(self.runtime, alias, lease, send_timeout=longest) for alias in self.aliases]
         self._stations = [Station(database, each) for database in self._databases for each in self.destinations]
         self._chores: list[threading.Thread] = []
         self._stop_requests = 0
@@ -130,10 +130,7 @@ class Dispatcher:
 
     def _watch(self) -> None:
         for database in self._databases:
-            for pool in database.pools:
-                for link in pool.links:
-                    if not link.for_handlers:
-                        link.cut_if_silent()
+            database.cut_silent_links()
         for _, batch in self._working():
             limit = batch.destination.policy.send_timeout
             if (flight := batch.in_flight) and time.monotonic() - flight[0] > limit and not batch.overran:

@@ -61,6 +61,9 @@ def acknowledge(store: Store, claim: Claim, row_id: int) -> bool:
 
 def _touch(store: Store, claim: Claim, row_id: int, change: str) -> bool:
     fence = f"id = {row_id} AND lease_token = {claim.token} AND delivered_at IS NULL"
+    if store.handler_seconds:
+        # This locks the row, and a host that vanishes now must not keep it.
+        fence += store.dialect.limit_idling(store.handler_seconds)
     return store.run(f"UPDATE {MESSAGE_TABLE} SET {change} WHERE {fence}") == 1
 
 

@@ -13,7 +13,7 @@ from .dialects import DIALECTS, Connection
 
 
 class Store:
-    def __init__(self, connection: Connection, patience: float = 30) -> None:
+    def __init__(self, connection: Connection, patience: float = 30, handler_seconds: float | None = None) -> None:
         if connection.vendor not in DIALECTS:
             raise ConfigurationError(
                 f'The database "{connection.alias}" cannot hold an outbox. Use PostgreSQL, MariaDB, MySQL or SQLite.'
@@ -21,6 +21,8 @@ class Store:
         self.connection = connection
         self.dialect = DIALECTS[connection.vendor]
         self.patience = patience
+        # On a handler's connection: how long its transaction may stand idle before the server ends it.
+        self.handler_seconds = handler_seconds
 
     @classmethod
     def using(cls, alias: str) -> "Store":

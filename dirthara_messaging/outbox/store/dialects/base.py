@@ -1,6 +1,8 @@
+import os
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
@@ -54,8 +56,17 @@ class Dialect(ABC):
     def abort(self, connection: Connection) -> None:
         """From another thread, end the connection and its transaction."""
 
-    def stop_waiting(self, connection: Connection) -> None:  # noqa: B027
-        """From another thread, fail a call that the server does not answer, where the driver has no timeout."""
+    def remember_session(self, driver: Any) -> None:  # noqa: B027
+        """On a dispatcher's new connection, note what abort() and stop_waiting() cannot ask for later."""
+
+    def socket_number(self, driver: Any) -> int:
+        return int(driver.fileno())
+
+    def stop_waiting(self, connection: Connection) -> None:
+        """From another thread, fail a call that the server does not answer."""
+        # Shutting the socket fails the blocked call and leaves the fd to the driver. SQLite has none.
+        with suppress(Exception), socket.socket(fileno=os.dup(self.socket_number(connection.connection))) as duplicate:
+            duplicate.shutdown(socket.SHUT_RDWR)
 
     def time_value(self, moment: datetime) -> object:
         return moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
@@ -100,9 +111,13 @@ class Dialect(ABC):
         """Driver options for a dispatcher's own connections."""
         return {}
 
-    def session_limits(self, patience: float) -> str | None:
+    def session_limits(self, patience: float, handler_seconds: float | None) -> str | None:
         """SQL for a dispatcher's own new connection, where begin() cannot set the limits."""
         return None
+
+    def limit_idling(self, seconds: float) -> str:
+        """A true `AND` term by which the server ends this transaction once idle, where no session limit does."""
+        return ""
 
     def unindexed(self, condition: str) -> str:
         """The same condition in a form for which no index is chosen, beside a list of ids."""

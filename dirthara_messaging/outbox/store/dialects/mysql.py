@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime
+from typing import Any
 
 from django.db import Error
 
@@ -36,7 +37,9 @@ class MySQL(Dialect):
         # READ COMMITTED takes no gap locks, so publishers never wait for us.
         return ["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "START TRANSACTION"]
 
-    def session_limits(self, patience: float) -> str:
+    def session_limits(self, patience: float, handler_seconds: float | None) -> str:
+        if handler_seconds:
+            return f"SET SESSION wait_timeout = {math.ceil(handler_seconds)}"
         return f"SET SESSION wait_timeout = {math.ceil(patience)}, innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}"
 
     def table(self, index: str | None = None) -> str:
@@ -78,6 +81,15 @@ class MySQL(Dialect):
         names = ["connect_timeout"] if for_handlers else ["connect_timeout", "read_timeout", "write_timeout"]
         return dict.fromkeys(names, math.ceil(timeout))
 
+    def remember_session(self, driver: Any) -> None:
+        # While a query runs, mysqlclient answers no other thread.
+        driver.outbox_thread_id = driver.thread_id()
+        with suppress(AttributeError):  # PyMySQL does not tell.
+            driver.outbox_socket_number = driver.fileno()
+
+    def socket_number(self, driver: Any) -> int:
+        return int(driver.outbox_socket_number)
+
     def abort(self, connection: Connection) -> None:
         with suppress(Exception), closing(connection.copy()) as other, other.cursor() as cursor:
-            cursor.execute(f"KILL {connection.connection.thread_id():d}")
+            cursor.execute(f"KILL {connection.connection.outbox_thread_id:d}")

@@ -1,6 +1,4 @@
 import math
-import os
-import socket
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -99,7 +97,5 @@ class PostgreSQL(Dialect):
             driver.cancel_safe(timeout=1) if hasattr(driver, "cancel_safe") else driver.cancel()
         self.stop_waiting(connection)
 
-    def stop_waiting(self, connection: Connection) -> None:
-        # libpq has no read timeout. Shutting the socket fails the blocked call and leaves the fd to libpq.
-        with suppress(Exception), socket.socket(fileno=os.dup(connection.connection.fileno())) as duplicate:
-            duplicate.shutdown(socket.SHUT_RDWR)
+    def limit_idling(self, seconds: float) -> str:
+        return f" AND set_config('idle_in_transaction_session_timeout', '{math.ceil(seconds)}s', true) IS NOT NULL"
