@@ -81,9 +81,8 @@ class Command(MessagingCommand):
                 call_command("outbox_dispatch", "--once", verbosity=0)
             except CommandError as error:
                 self.stdout.write(f"   {error}")
-                return
             left = rows.filter(delivered_at=None).count()
-            self.stdout.write(f"   {rows.count() - left} delivered, {left} waiting for a retry")
-            if not left or time.monotonic() > deadline:
+            self.stdout.write(f"   {rows.count() - left} delivered, {left} waiting")
+            if not rows.filter(destination="local", delivered_at=None).exists() or time.monotonic() > deadline:
                 return
             time.sleep(1.5)
