@@ -100,6 +100,14 @@ class Machine(RuleBasedStateMachine):
                 blocked.add(lane)
         self._settle(claim, outcomes, keep)
 
+    @rule(outcome=st.sampled_from(["failed", HOUR]), action=st.sampled_from(["RETRY", "DISCARD", "SEND_NOW"]))
+    def repair_a_row_that_blocks_its_key(self, outcome, action):
+        """Chance alone seldom strings these four steps together."""
+        if claim := self._claim(0, 1):
+            self._settle(claim, {claim.ids[0]: outcome})
+            self._claim(1, 5)
+            self._repair(action, claim.ids)
+
     def _settle(self, claim, outcomes, keep=True):
         self.claims.remove(claim)
         delays = {"failed": None, 0: 0, HOUR: HOUR}
