@@ -21,7 +21,7 @@ def parse():
     add("database", choices=[*SERVERS, "sqlite"], type=str.lower, help="It is started as a private instance.")
     add("--messages", type=int, default=100_000, help="Commit at least this many. Default: %(default)s.")
     add("--kills", type=int, default=200, help="Of dispatchers; other faults scale with it. Default: %(default)s.")
-    add("--pauses", type=int, help="Of dispatchers. Default: half as many as kills.")
+    add("--pauses", type=int, help="Of dispatchers. Default: a quarter as many as kills.")
     add("--seed", type=int, default=1)
     levels = ["read committed", "repeatable read", "serializable"]
     add("--isolation", choices=levels, type=str.lower, default=levels[0], help="Of the project's transactions.")
@@ -39,7 +39,7 @@ def main():
         from .conductor import Conductor  # It needs the models.
 
         conductor = Conductor(server, folder, options.seed, SABOTAGES.get(options.sabotage))
-        pauses = options.kills // 2 if options.pauses is None else options.pauses
+        pauses = options.kills // 4 if options.pauses is None else options.pauses
         started = time.monotonic()
         history = conductor.run(options.messages, options.kills, pauses)
         seconds = time.monotonic() - started

@@ -23,7 +23,7 @@ def run(*options):
 
 
 def test_nothing_is_lost_reordered_or_applied_twice():
-    code, figures = run("--messages=6000", "--kills=12")
+    code, figures = run("--messages=6000", "--kills=12", "--pauses=6")
 
     assert code == 0
     assert figures["messages committed"] >= 6000
