@@ -1,5 +1,6 @@
 """The example shop. It reads the environment, and then the file .env beside manage.py."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,11 @@ if (ROOT / ".env").exists():
 
 def variable(name: str) -> str:
     value: str = env.str(name, default="")
-    return value.strip()
+    # django-environ keeps a trailing comment as part of the value.
+    return re.split(r"\s#", value)[0].strip()
 
 
-DEBUG = env.bool("DEBUG", default=True)
+DEBUG = env.parse_value(variable("DEBUG") or "true", bool)
 # Without one, each process makes its own, and a restart signs everybody out.
 SECRET_KEY = variable("SECRET_KEY") or get_random_secret_key()
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]

@@ -73,6 +73,13 @@ def test_a_dot_env_file_chooses_the_broker(shop):
     assert event["destinations"][0]["transport"] == "redis"
 
 
+def test_a_comment_in_a_dot_env_file_is_no_part_of_the_value(shop):
+    (shop.folder / ".env").write_text("DATABASE_URL=sqlite:///mine.db  # for now\nDEBUG=true # locally\n")
+    settings = shop.run("diffsettings")
+    assert "'NAME': 'mine.db'" in settings
+    assert "DEBUG = True" in settings
+
+
 @pytest.mark.parametrize("name", ["BROKER_URL", "DATABASE_URL"])
 def test_an_unusable_url_is_named_and_not_shown(shop, name):
     output = shop.run("demo", code=1, **{name: "ftp://user:hunter2@127.0.0.1/"})
