@@ -104,10 +104,18 @@ def test_the_cache_repeats_a_command_whose_transaction_outlasts_the_claim(on_red
     assert Order.objects.count() == 2
 
 
-@pytest.mark.parametrize("run", range(2))
-def test_the_memory_store_forgets_a_test_that_was_rolled_back(db, shop, configure, run):
-    configure(IDEMPOTENCY={"STORE": "memory"})
-    assert command_bus.dispatch(PlaceOrder("a", f"sku {run}")) == Order.objects.get()
+@pytest.mark.parametrize("rebuilt", [False, True])
+def test_the_memory_store_forgets_what_a_test_rolled_back_without_waiting(db, shop, configure, rebuilt):
+    section = {"STORE": "memory", "OPTIONS": {"claim_seconds": 60}}
+    configure(IDEMPOTENCY=section)
+    started = time.monotonic()
+    with rolled_back():
+        command_bus.dispatch(PlaceOrder("a", "in one test"))
+    if rebuilt:
+        configure(IDEMPOTENCY=section)
+
+    assert command_bus.dispatch(PlaceOrder("a", "in the next")) == Order.objects.get()
+    assert time.monotonic() - started < 30
 
 
 def test_the_memory_store_can_be_cleared(transactional_db, shop, configure):
@@ -115,7 +123,6 @@ def test_the_memory_store_can_be_cleared(transactional_db, shop, configure):
     first = command_bus.dispatch(PlaceOrder("cleared"))
     get_store().clear()
     assert command_bus.dispatch(PlaceOrder("cleared")) != first
-    get_store().clear()
 
 
 def test_only_expired_keys_are_pruned(transactional_db, shop, configure):

@@ -1,3 +1,5 @@
+from uuid import uuid4
+
 from django.core.cache import BaseCache
 from django.core.cache.backends.locmem import LocMemCache
 
@@ -11,7 +13,8 @@ class MemoryStore(CacheStore):
 
     def __init__(self, claim_seconds: float = 30) -> None:
         super().__init__(claim_seconds=claim_seconds)
-        self._cache = LocMemCache(__name__, {"OPTIONS": {"MAX_ENTRIES": MAX_KEYS}})
+        # Caches of one name share their data, and a store that is built anew must not inherit claims.
+        self._cache = LocMemCache(f"{__name__}.{uuid4()}", {"OPTIONS": {"MAX_ENTRIES": MAX_KEYS}})
 
     @property
     def cache(self) -> BaseCache:
