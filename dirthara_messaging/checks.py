@@ -1,11 +1,13 @@
 """System checks. The modules that read the settings find the mistakes; this one gathers them."""
 
+import difflib
 from typing import Any
 
-from django.core.checks import CheckMessage, Error, register
+from django.conf import settings as django_settings
+from django.core.checks import CheckMessage, register
 from django.db import connections, router
 
-from .conf import Problems, Settings, read_settings
+from .conf import SETTING, Problems, Settings, read_settings
 from .conf.problems import Mistake, suggest
 from .exceptions import dotted
 from .outbox.inbox import check_sources
@@ -16,20 +18,23 @@ from .schema import APP_LABEL, LOCAL, PROJECTION_PREFIX
 from .transports.loading import try_transport
 
 
-def as_errors(problems: Problems) -> list[CheckMessage]:
-    return [Error(problem.text, id=f"{APP_LABEL}.{problem.mistake}") for problem in problems]
-
-
 @register(APP_LABEL)
 def check_settings(**kwargs: Any) -> list[CheckMessage]:
     problems = Problems()
     settings = read_settings(problems)
     catalog = build_catalog(settings, problems)
+    _check_setting_name(problems)
     _check_destinations(catalog, problems)
     _check_handlers(catalog, problems)
     check_sources(catalog, problems)
     _check_databases(settings, problems)
-    return as_errors(problems)
+    return problems.as_errors()
+
+
+def _check_setting_name(problems: Problems) -> None:
+    for name in difflib.get_close_matches(SETTING, dir(django_settings), cutoff=0.8):
+        if name != SETTING and not name.startswith(f"{SETTING}_") and not hasattr(django_settings, SETTING):
+            problems.add(Mistake.UNKNOWN_KEY, (), f"is not set, but {name} is. Rename that setting.")
 
 
 def _check_destinations(catalog: Catalog, problems: Problems) -> None:

@@ -91,6 +91,12 @@ def test_each_mistake_is_named_once_under_its_id(settings, setting, check_id, te
     assert "hunter2" not in message
 
 
+def test_a_mistyped_name_of_the_setting_is_named(settings):
+    del settings.DIRTHARA_MESSAGING
+    settings.DIRTHARA_MESAGING = {}
+    assert findings() == [("E001", "DIRTHARA_MESSAGING is not set, but DIRTHARA_MESAGING is. Rename that setting.")]
+
+
 def test_a_missing_extra_is_named(settings, monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
     monkeypatch.delitem(sys.modules, "dirthara_messaging.transports.redis", raising=False)

@@ -45,6 +45,7 @@ class UrgentJob(Job):
         (3, r'builtins.int has no route. Add it to DIRTHARA_MESSAGING\["ROUTES"\]'),
         (UrgentJob(1), "does not cover its subclasses"),
         (Job, "Publish an instance"),
+        ([Job(1)], "publish_many"),
     ],
 )
 def test_an_unrouted_message_is_refused_with_the_remedy(send, message, remedy):

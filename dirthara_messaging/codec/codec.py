@@ -1,12 +1,13 @@
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 
 from ..exceptions import InvalidMessageType, UnreadableMessage, UnserializableMessage, dotted
 from ..schema import MAX_NESTING
-from .compare import TooDeep, difference, parts
+from .compare import Difference, TooDeep, difference, parts
 from .shapes import Hooks, ValueCodec
 
 # Other decoding errors, from an enum or a validator, may quote the value.
@@ -38,14 +39,16 @@ class Codec:
         except Exception:
             raise self._refusal(*self._unencodable(value)) from None
         try:
-            path = difference(value, self._decoder.decode(payload), self._hooks.codecs)
+            found = difference(value, self._decoder.decode(payload), self._hooks.codecs)
         except (TooDeep, RecursionError):
             raise self._refusal("", _TOO_DEEP) from None
         except Exception as error:
             path, reason = _explain(error)
-            raise self._refusal(path, f"does not match its annotation ({reason}). {_REMEDY}") from None
-        if path is not None:
-            raise self._refusal(path, f"would not come back the same from JSON. {_REMEDY}")
+            # That is how msgspec writes them.
+            hint = " NaN and infinity count as None." if "`float`, got `null`" in reason else ""
+            raise self._refusal(path, f"does not match its annotation ({reason}). {_REMEDY}{hint}") from None
+        if found:
+            raise self._refusal(found.path, _complaint(found))
         return payload
 
     def decode(self, payload: bytes) -> Any:
@@ -86,8 +89,18 @@ class Codec:
         return True
 
 
-_REMEDY = "Give it a value of exactly its annotated type; NaN and infinity cannot be stored."
+_REMEDY = "Give it a value of exactly its annotated type."
+_NOT_FINITE = "is NaN or infinity, which JSON cannot hold. Use None."
 _TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep, or contains itself. Flatten it."
+
+
+def _complaint(found: Difference) -> str:
+    sent, back = found.sent, found.back
+    if isinstance(sent, float | Decimal) and not Decimal(sent).is_finite():
+        return _NOT_FINITE
+    if type(sent) is not type(back):
+        return f"is of type {type(sent).__name__}, but would come back as {type(back).__name__}. {_REMEDY}"
+    return "would not come back the same. Annotate what it holds, and keep __init__ from changing or inventing it."
 
 
 def _explain(error: BaseException) -> tuple[str, str]:

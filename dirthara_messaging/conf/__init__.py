@@ -9,10 +9,11 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from .parse import parse_settings
-from .problems import Problem, Problems
+from .problems import SETTING, Problem, Problems
 from .settings import Destination, Idempotency, Policy, Readiness, Route, Settings, Source
 
 __all__ = [
+    "SETTING",
     "Destination",
     "Idempotency",
     "Policy",
@@ -46,13 +47,13 @@ def reset() -> None:
 
 @receiver(setting_changed)
 def _reset_on_change(*, setting: str, **kwargs: object) -> None:
-    if setting in {"DIRTHARA_MESSAGING", "DEBUG", "DATABASE_ROUTERS", "INSTALLED_APPS", "CACHES"}:
+    if setting in {SETTING, "DEBUG", "DATABASE_ROUTERS", "INSTALLED_APPS", "CACHES"}:
         reset()
 
 
 def read_settings(problems: Problems) -> Settings:
     """The settings, with a default in place of each value that is added to `problems`."""
-    return parse_settings(getattr(django_settings, "DIRTHARA_MESSAGING", {}), problems)
+    return parse_settings(getattr(django_settings, SETTING, {}), problems)
 
 
 @from_settings

@@ -5,7 +5,12 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
+from django.core.checks import CheckMessage, Error
+
 from ..exceptions import ConfigurationError
+from ..schema import APP_LABEL
+
+SETTING = "DIRTHARA_MESSAGING"
 
 
 class Mistake(StrEnum):
@@ -35,7 +40,10 @@ class Problem(NamedTuple):
 class Problems(list[Problem]):
     def add(self, mistake: Mistake, place: tuple[str, ...], complaint: str) -> None:
         steps = "".join(f'["{step}"]' for step in place)
-        self.append(Problem(mistake, f"DIRTHARA_MESSAGING{steps} {complaint}"))
+        self.append(Problem(mistake, f"{SETTING}{steps} {complaint}"))
+
+    def as_errors(self) -> list[CheckMessage]:
+        return [Error(problem.text, id=f"{APP_LABEL}.{problem.mistake}") for problem in self]
 
     def raise_any(self) -> None:
         if self:

@@ -147,9 +147,11 @@ class Batch:
             level, fate = logging.ERROR, "the row has failed"
         else:
             level, fate = logging.WARNING, f"next attempt in {failure.retry_in:.1f} s"
-        # The exception goes along, for error trackers, unless formatting it would print a secret or a flood.
+        # The exception goes along, for error trackers, unless formatting it would print a secret,
+        # a control character or a flood.
         trace = full_traceback(error)
         clean = len(trace) < 100_000 and redact(trace, secrets) == trace
+        clean = clean and trace.replace("\n", "").replace("\t", "").isprintable()
         text = describe(error, secrets)
         logger.log(
             level,

@@ -10,10 +10,14 @@ from ..schema import APP_LABEL
 from .store.dialects import Connection
 
 
-@from_settings
-def outbox_aliases() -> tuple[str, ...]:
+def require_installed() -> None:
     if not apps.is_installed(APP_LABEL):
         raise ConfigurationError(f'Add "{APP_LABEL}" to INSTALLED_APPS.')
+
+
+@from_settings
+def outbox_aliases() -> tuple[str, ...]:
+    require_installed()
     return get_settings().databases or (router.db_for_write(apps.get_model(APP_LABEL, "OutboxMessage")),)
 
 

@@ -26,6 +26,8 @@ from .store.settle import acknowledge, lock_row
 # A transaction that loses a deadlock or a serialization conflict is run again this often, at no cost.
 CONFLICT_RERUNS = 8
 
+UNKNOWN_NAME_REMEDY = "Deploy the code that handles them, list an old name in its class's ALIASES, or discard them."
+
 
 def scope_of(catalog: Catalog, destination: Destination) -> Scope:
     """A remote destination or a source takes any row; a local one leaves what it cannot read to newer code."""

@@ -54,7 +54,9 @@ class Catalog:
             return RouteNotFound(f"{dotted(message)} is a class. Publish an instance of it.")
         cls = type(message)
         text = f'{dotted(cls)} has no route. Add it to DIRTHARA_MESSAGING["ROUTES"].'
-        if cls in self.events:
+        if cls in (list, tuple, set):
+            text += " To publish several messages, use outbox.publish_many()."
+        elif cls in self.events:
             text += ' It is listed in "EVENTS", and an event is sent with event_bus.dispatch().'
         elif base := next((base for base in cls.__mro__ if base in self.routes), None):
             text += f" The route of {dotted(base)} does not cover its subclasses."

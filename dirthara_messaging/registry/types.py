@@ -36,5 +36,7 @@ class MessageType:
                 data = msgspec.json.decode(payload)
             except (msgspec.DecodeError, ValueError, RecursionError):
                 raise UnreadableMessage(f"The payload of {self.name} is not JSON.") from None
-            payload = msgspec.json.encode(self.upcast(version, data))
+            if (data := self.upcast(version, data)) is None:
+                raise UnreadableMessage(f"The UPCAST of {self.name} returned None. Return the data.")
+            payload = msgspec.json.encode(data)
         return self.codec.decode(payload)

@@ -1,7 +1,7 @@
 """factory-boy factories. Needs the extra "testing"."""
 
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.utils import timezone
 from factory.declarations import LazyAttribute, LazyFunction, Trait
@@ -54,6 +54,10 @@ class OutboxMessageFactory(DjangoModelFactory[OutboxMessage]):
     phase = Phase.READY
     lane = _derived(lambda row: lane_of(row.key) if row.key else None)
     in_order = _derived(lambda row: bool(row.key) and row.phase != Phase.DELIVERED)
+
+    if TYPE_CHECKING:
+
+        def __new__(cls, **fields: Any) -> OutboxMessage: ...  # type: ignore[misc]
 
     @classmethod
     def _create(cls, model_class: Any, *args: Any, **kwargs: Any) -> OutboxMessage:

@@ -13,7 +13,8 @@ def option(name: str, value: object, read: values.Reader[_T]) -> _T:
     try:
         return read(value)
     except values.Expected as expected:
-        raise ValueError(f'"{name}" must be {expected}') from None
+        unset = ", but it is unset or empty" if value is None or value == "" else ""
+        raise ValueError(f'"{name}" must be {expected}{unset}') from None
 
 
 def timeout_option(value: object) -> float:

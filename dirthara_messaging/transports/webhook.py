@@ -134,7 +134,8 @@ class WebhookTransport(Transport):
             cause = error.__cause__ or error
             reason = str(cause) if isinstance(cause, OSError) else type(cause).__name__
             late = time.monotonic() >= deadline
-            raise TransportUnavailable(f"{self._host}: {f'no reply in {patience:g} s' if late else reason}") from None
+            place = f"{self._host}:{self._connection.port}"
+            raise TransportUnavailable(f"{place}: {f'no reply in {patience:g} s' if late else reason}") from None
         finally:
             cutter.cancel()
             _sending.reset(token)

@@ -231,6 +231,11 @@ def test_what_would_not_come_back_is_refused_by_field_without_its_value(annotati
     assert refusal.value.__cause__ is None
 
 
+def test_a_refusal_names_both_types():
+    with pytest.raises(UnserializableMessage, match="is of type str, but would come back as int"):
+        round_trip(int, "12")
+
+
 @pytest.mark.parametrize("depth", [65, 5_000])
 def test_deep_nesting_is_refused(depth):
     value = []

@@ -182,6 +182,12 @@ def test_a_secret_in_an_errors_url_reaches_no_row_or_log(run_between_neighbours,
     assert secret not in row.last_error + caplog.text
 
 
+def test_control_characters_in_an_error_do_not_reach_the_log(run_between_neighbours, caplog):
+    run_between_neighbours(raising(ValueError(chr(27) + "[2J")))
+    assert r"ValueError: \x1b[2J" in caplog.text
+    assert chr(27) + "[2J" not in caplog.text
+
+
 def rename_count(version, data):
     return {"number": data["count"] * version}
 
@@ -192,6 +198,13 @@ def test_an_old_name_and_version_reach_todays_class(configure):
     OutboxMessageFactory(name="testapp.Job", version=3, payload='{"number": 1, "added_later": true}')
     dispatch()
     assert effects() == [42, 1]
+
+
+def test_an_upcast_that_returns_nothing_is_blamed(configure):
+    configure(ROUTES={Job: {"TO": "local", "VERSION": 2, "UPCAST": lambda version, data: None}})
+    OutboxMessageFactory(name="testapp.Job")
+    dispatch()
+    assert "UPCAST of testapp.Job returned None" in rows.failed().get().last_error
 
 
 def test_a_class_that_moves_within_its_app_keeps_its_name(configure):
@@ -217,7 +230,7 @@ def test_an_unreadable_row_is_kept_with_its_reason_and_rows_behind_it_flow(paylo
 
 
 @pytest.mark.parametrize("unknown", [{"name": "testapp.Newer"}, {"version": 2}, {"destination": "newer"}])
-def test_a_row_that_only_newer_code_knows_waits_for_it(configure, unknown):
+def test_a_row_that_only_newer_code_knows_waits_for_it(configure, caplog, unknown):
     waiting = OutboxMessageFactory(message=Job(1), key="k", **unknown)
     commit([Job(2)], key="k")
     commit([Job(3)])
@@ -225,6 +238,9 @@ def test_a_row_that_only_newer_code_knows_waits_for_it(configure, unknown):
     dispatch()
     waiting.refresh_from_db()
     assert (waiting.state, waiting.attempts, waiting.claims) == ("pending", 0, 0)
+    assert (f"does not know {waiting.name} (version {waiting.version})" in caplog.text) is (
+        "destination" not in unknown
+    )
     assert effects() == ([2, 3] if "destination" in unknown else [3])
 
     configure(

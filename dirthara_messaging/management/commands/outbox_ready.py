@@ -44,7 +44,8 @@ class Command(OperatorCommand):
         if not report.is_ready:
             reason = "the backlog needs a person" if report.findings else "the database was too busy to read"
             raise CommandError(f"Not ready: {reason}.", returncode=NEEDS_ATTENTION)
-        self.say("Ready.")
+        down = any(each["down_since"] for described in databases for each in described["destinations"])
+        self.say("Ready, until the outage keeps a row waiting longer than MAX_DUE_SECONDS." if down else "Ready.")
 
 
 def _backlog_lines(overview: Overview) -> list[str]:
@@ -111,7 +112,7 @@ def _destination(backlog: Backlog) -> dict[str, Any]:
         **_figures(**{name: getattr(backlog, name) for name in (*_COUNTS, "stale", "unhandled")}),
         "oldest_due_seconds": None if age is None else age.total_seconds(),
         "down_since": backlog.down_since,
-        "outage": browse.summary(backlog.last_error) if backlog.down_since else None,
+        "outage": backlog.last_error.partition("\n")[0] if backlog.down_since else None,
     }
 
 

@@ -1,12 +1,16 @@
 """One destination on one database: its workers, started as work appears, and their sleep."""
 
+import logging
 import threading
 
 from ...conf import Destination
-from ..local import scope_of
+from ..local import UNKNOWN_NAME_REMEDY, scope_of
+from ..store import Store, survey
 from .database import Database
 from .outage import Outage
 from .worker import Worker
+
+logger = logging.getLogger("dirthara_messaging")
 
 
 class Station:
@@ -21,6 +25,7 @@ class Station:
         self._condition = threading.Condition()
         self._called = False
         self._asleep = 0
+        self._mentioned: set[str] = set()
 
     @property
     def is_idle(self) -> bool:
@@ -44,6 +49,21 @@ class Station:
             elif len(self.threads) < self.destination.policy.concurrency:
                 name = f"outbox {self.database.alias} {self.destination.name} {len(self.threads) + 1}"
                 self.threads.append(self.runtime.spawn(name, self._run_worker))
+
+    def mention_unknown_rows(self, store: Store) -> None:
+        """Say once for each name that its rows are left to newer code, which would otherwise look like idling."""
+        if not self.destination.is_local:
+            return
+        with survey.reading(store):
+            names = [name for name in survey.names_out_of_scope(store, self.scope) if name not in self._mentioned]
+        if names:
+            self._mentioned.update(names)
+            logger.warning(
+                'Rows for "%s" wait, since this process does not know %s. %s',
+                self.destination.name,
+                ", ".join(names),
+                UNKNOWN_NAME_REMEDY,
+            )
 
     def _run_worker(self) -> None:
         worker = Worker(self.database, self.destination, self.scope, self.outage)

@@ -23,7 +23,7 @@ from .plan import served_destinations
 from .pool import Link
 from .runtime import Runtime
 from .station import Station
-from .upkeep import poll_and_renew, prune
+from .upkeep import mention_unknown_rows, poll_and_renew, tidy
 from .worker import Worker
 
 logger = logging.getLogger("dirthara_messaging")
@@ -87,18 +87,20 @@ class Dispatcher:
 
     def _start(self, database: Database) -> None:
         runtime = self.runtime
+        stations = {each.destination.name: each for each in self._stations if each.database is database}
         while not runtime.stopping.is_set():
             try:
                 with database.upkeep.borrow() as store:
                     store.require_migrated()
+                if runtime.once:
+                    mention_unknown_rows(database, list(stations.values()))
             except Error as error:
                 runtime.stopping.wait(database.failed(error))
                 continue
             database.worked()
-            stations = {each.destination.name: each for each in self._stations if each.database is database}
             chores = {"upkeep": partial(poll_and_renew, database, list(stations.values()))}
             if not runtime.once:
-                chores["prune"] = partial(prune, database)
+                chores["tidy"] = partial(tidy, database, list(stations.values()))
                 if database.dialect.has_notify:
                     chores["listen"] = partial(listen, database, stations)
             self._chores += [runtime.spawn(f"outbox {database.alias} {name}", run) for name, run in chores.items()]

@@ -1,13 +1,13 @@
-"""The chores of one database, each a thread's loop: polling and renewing, and pruning."""
+"""The chores of one database, each a thread's loop: polling and renewing, and tidying."""
 
 import time
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, compress
 
 from django.db import Error
 
 from ..retention import Pruner, expired_rows
-from ..store.due import having_rows
+from ..store.due import Scope, having_rows
 from ..store.settle import renew
 from .database import Database
 from .station import Station
@@ -62,7 +62,15 @@ def poll(database: Database, stations: Sequence[Station]) -> None:
                 station.wake()
 
 
-def prune(database: Database) -> None:
+def mention_unknown_rows(database: Database, stations: Sequence[Station]) -> None:
+    with database.claims.borrow() as store:
+        due = having_rows(store, [Scope(station.destination.name).due_rows(store) for station in stations])
+        for station in compress(stations, due):
+            station.mention_unknown_rows(store)
+
+
+def tidy(database: Database, stations: Sequence[Station]) -> None:
+    """Prune, and mention rows that nothing here handles."""
     runtime = database.runtime
     kinds = expired_rows(runtime.catalog)
     pruner = Pruner(kinds, database.claims.borrow)
@@ -71,6 +79,7 @@ def prune(database: Database) -> None:
     pause = 1.0
     while not runtime.stopping.wait(pause):
         try:
+            mention_unknown_rows(database, stations)
             for _ in chain(pruner.messages(), pruner.idempotency_keys()):
                 if runtime.stopping.is_set():
                     return

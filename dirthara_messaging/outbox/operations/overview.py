@@ -13,11 +13,9 @@ from ..local import scope_of
 from ..store import Store, survey
 from ..store.due import Scope
 from ..store.prune import clock
-from ..store.survey import Stretch
+from ..store.survey import FRONT_ROWS, Stretch
 
 COUNT_LIMIT = 10_000
-# How many of the oldest due rows are searched for leases and unknown names, unless most of them are such.
-FRONT_ROWS = 2_000
 UNFINISHED = (Phase.READY, Phase.HELD, Phase.FAILED)
 
 
@@ -57,6 +55,7 @@ class Backlog:
     stale: Count = NO_ROWS
     # The rows that have come due for a local receiver, under a name or version that this process does not know.
     unhandled: Count = NO_ROWS
+    unhandled_names: tuple[str, ...] = ()
     oldest_due_age: timedelta | None = None
     down_since: datetime | None = None
     # Of the latest outage, even one that is over. Its first line is a summary.
@@ -123,5 +122,6 @@ def _counted(
         processing=Count.up_to(limit, front.leased),
         stale=Count.up_to(limit, front.stale),
         unhandled=Count(min(front.out_of_scope, limit), front.out_of_scope > limit or front.rows > reach),
+        unhandled_names=tuple(survey.names_out_of_scope(store, scope)) if front.out_of_scope else (),
         oldest_due_age=max(now - oldest, timedelta()) if oldest else None,
     )

@@ -14,6 +14,7 @@ from ...registry import Catalog, get_catalog
 from ...text import describe
 from ..databases import outbox_aliases
 from ..dispatcher.plan import is_allowed
+from ..local import UNKNOWN_NAME_REMEDY
 from ..store import Store
 from .overview import Backlog, Overview, read_overview
 
@@ -137,8 +138,8 @@ def _judge_backlog(catalog: Catalog, backlog: Backlog, limits: Readiness) -> Ite
         remedy = "Deploy the code that has this destination, or discard its rows."
         yield ROUTES, f"This process has no transport or handler for these rows. {remedy}"
     elif backlog.unhandled:
-        remedy = "Deploy the code that handles them, or discard them."
-        yield ROUTES, f"Rows under a name or version that this process does not know: {backlog.unhandled}. {remedy}"
+        rows = f"{backlog.unhandled}, as {', '.join(backlog.unhandled_names)}"
+        yield ROUTES, f"Rows under a name or version that this process does not know: {rows}. {UNKNOWN_NAME_REMEDY}"
     if backlog.dispatched and limits.max_due_seconds is not None and age > limits.max_due_seconds:
         cause = "The destination is down." if backlog.down_since else "Is outbox_dispatch running, and keeping up?"
         yield (

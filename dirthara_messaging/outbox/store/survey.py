@@ -6,8 +6,12 @@ from datetime import datetime
 from typing import NamedTuple
 
 from ...schema import DUE_INDEX, LANE_INDEX, Phase
+from ...text import printable
 from .due import Scope
 from .store import Store
+
+# How many of the oldest due rows are searched for leases and unknown names, unless most of them are such.
+FRONT_ROWS = 2_000
 
 
 def reading(store: Store) -> AbstractContextManager[None]:
@@ -108,3 +112,14 @@ def oldest_due(store: Store, destination: str) -> datetime | None:
     source, params = Scope(destination).due_rows(store)
     found = store.column(f"SELECT {store.dialect.time_text('due_at')} {source} ORDER BY due_at LIMIT 1", params)
     return datetime.fromisoformat(found[0]) if found else None
+
+
+def names_out_of_scope(store: Store, scope: Scope) -> list[str]:
+    """A few of the names and versions among the oldest rows that the scope leaves to newer code."""
+    source, params = Stretch(Phase.READY, scope.destination).rows(store)
+    found = store.rows(
+        f"SELECT DISTINCT name, version FROM (SELECT name, version {source} ORDER BY due_at LIMIT {FRONT_ROWS}) front"
+        f" WHERE NOT (TRUE{scope.condition}) LIMIT 5",
+        [*params, *scope.params],
+    )
+    return [f"{printable(name)} (version {version})" for name, version in sorted(found)]
