@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.core.checks import CheckMessage, Error, register
+from django.core.checks import CheckMessage, register
 
 from ..conf import Problems, read_settings
 from ..conf.problems import Mistake
@@ -30,7 +30,7 @@ def validate_handlers() -> None:
 def check_store(**kwargs: Any) -> list[CheckMessage]:
     problems = Problems()
     try_store(read_settings(Problems()).idempotency, problems)
-    return _as_errors(problems)
+    return problems.as_errors()
 
 
 @register(APP_LABEL, deploy=True)
@@ -39,8 +39,4 @@ def check_deployed_store(**kwargs: Any) -> list[CheckMessage]:
     if isinstance(try_store(read_settings(Problems()).idempotency, Problems()), MemoryStore):
         complaint = 'is "memory", which other processes cannot see and a restart forgets. Use "database".'
         problems.add(Mistake.MEMORY_STORE_DEPLOYED, PLACE, complaint)
-    return _as_errors(problems)
-
-
-def _as_errors(problems: Problems) -> list[CheckMessage]:
-    return [Error(problem.text, id=f"{APP_LABEL}.{problem.mistake}") for problem in problems]
+    return problems.as_errors()
