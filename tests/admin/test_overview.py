@@ -132,3 +132,12 @@ def test_the_index_has_an_entry_for_the_overview(admin_client):
 
     assert entry in admin_client.get("/admin/").text
     assert admin_client.get(entry).url == OVERVIEW
+
+
+def test_one_destination_with_many_failures_does_not_hide_the_older_few_of_another(admin_client):
+    Row(failed=True, due_at=timezone.now() - timedelta(days=1))
+    fill(1_001, "failed")
+
+    groups = overview(admin_client)["failures"]["groups"]
+
+    assert [(each["destination"], str(each["rows"].count)) for each in groups] == [("remote", "1,000+"), ("local", "1")]

@@ -5,6 +5,7 @@ only evaluated on the rows that a walk passes, and the caller decides how many t
 """
 
 import heapq
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -27,7 +28,6 @@ class Position(NamedTuple):
 class Step(NamedTuple):
     position: Position
     wanted: bool
-    values: Sequence[Any]
 
 
 class Run(NamedTuple):
@@ -83,21 +83,20 @@ def walk(
     start: Position | None = None,
     *,
     backwards: bool = False,
-    columns: Sequence[str] = (),
 ) -> Iterator[Step]:
     """The rows of runs that share an order. They are read a little ahead of the caller, and no further."""
-    steps = (_steps(store, run, start, backwards, columns) for run in runs)
+    steps = (_steps(store, run, start, backwards) for run in runs)
     return heapq.merge(*steps, key=lambda step: step.position, reverse=backwards)
 
 
-def _steps(store: Store, run: Run, start: Position | None, backwards: bool, columns: Sequence[str]) -> Iterator[Step]:
+def _steps(store: Store, run: Run, start: Position | None, backwards: bool) -> Iterator[Step]:
     due_at = store.dialect.time_text("due_at") if "due_at" in run.order else "NULL"
-    selected, limit = ", ".join([f"{due_at} AS moment", "id", *columns]), _FIRST_READ
+    selected, limit = f"{due_at} AS moment, id", _FIRST_READ
     while True:
         rows = store.rows(*run.select(store, selected, start, backwards, limit))
-        for wanted, moment, row_id, *values in rows:
+        for wanted, moment, row_id in rows:
             start = Position(moment and datetime.fromisoformat(moment), row_id)
-            yield Step(start, wanted, values)
+            yield Step(start, wanted)
         if len(rows) < limit:
             return
         limit = min(limit * 4, _LONGEST_READ)
@@ -117,3 +116,11 @@ def count(
         if not room:
             break
     return min(found, limit), not room
+
+
+def tally(
+    store: Store, run: Run, columns: Sequence[str], limit: int, *, backwards: bool
+) -> tuple[Counter[tuple[Any, ...]], bool]:
+    """How often each set of values occurs in the wanted rows among the first `limit`, and whether the run goes on."""
+    rows = store.rows(*run.select(store, ", ".join(columns), None, backwards, limit + 1))
+    return Counter(row[1:] for row in rows[:limit] if row[0]), len(rows) > limit

@@ -85,9 +85,8 @@ class Reader:
         *,
         backwards: bool = False,
         reach: int = REACH,
-        columns: Sequence[str] = (),
     ) -> Page:
-        steps = walk.walk(self.store, runs, start, backwards=backwards, columns=columns)
+        steps = walk.walk(self.store, runs, start, backwards=backwards)
         found: list[Step] = []
         passed: Position | None = None
         for step in islice(steps, reach):
