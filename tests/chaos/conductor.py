@@ -114,7 +114,7 @@ class Conductor:
 
     def _pause(self, moment):
         child = self._strike(signal.SIGSTOP, moment)
-        self._paused_until[child] = time.monotonic() + self.random.uniform(1.5 if moment else 0.2, 3.5) * LEASE_SECONDS
+        self._paused_until[child] = time.monotonic() + self.random.uniform(0.2, 2) * LEASE_SECONDS
         self.faults["dispatchers paused"] += 1
 
     def _strike(self, number, moment):
@@ -123,8 +123,9 @@ class Conductor:
         child, trap = self._children["dispatcher", slot], self._traps[slot]
         if number == signal.SIGKILL:
             self._doomed[child] = {-number}
-        trap.signal, trap.moment = number, moment or 0
-        deadline = time.monotonic() + (1.5 if moment else self.random.uniform(0, 0.2))
+        # The first rows after a rest are claimed singly, so a few are let by to reach the middle of a batch.
+        trap.signal, trap.passes, trap.moment = number, self.random.randrange(8), moment or 0
+        deadline = time.monotonic() + (3 if moment else self.random.uniform(0, 0.2))
         while (trap.moment or not moment) and time.monotonic() < deadline:
             if moment and sum(self._tallies) >= self._quota.value:
                 self._quota.value += 10
@@ -208,13 +209,16 @@ class Conductor:
 
     def _tick(self):
         time.sleep(0.02)
-        for timers, undo in (
-            (self._paused_until, lambda child: child.send_signal(signal.SIGCONT)),
-            (self._down_until, lambda flag: flag.unlink()),
-        ):
-            for subject in [subject for subject, until in timers.items() if until < time.monotonic()]:
-                del timers[subject]
-                undo(subject)
+        now = time.monotonic()
+        for flag, until in list(self._down_until.items()):
+            if until < now:
+                del self._down_until[flag]
+                flag.unlink()
+        for child, until in list(self._paused_until.items()):
+            # It wakes to find its rows taken over, unless it froze with a lock that prevents that.
+            if until < now and (until + (6 if self.server else 1.5) < now or not self._rows_held_by(child)):
+                del self._paused_until[child]
+                child.send_signal(signal.SIGCONT)
         for place, child in list(self._children.items()):
             if child.exitcode is not None:
                 if child.exitcode not in self._doomed.pop(child, ()):
@@ -231,8 +235,15 @@ class Conductor:
 
     def _backlog(self):
         rows = OutboxMessage.objects
+        return self._count(rows.pending() | rows.processing() | rows.failed())
+
+    def _rows_held_by(self, child):
+        return self._count(OutboxMessage.objects.processing().filter(worker__endswith=f":{child.pid}"))
+
+    def _count(self, rows):
+        """A database that is away counts as having many."""
         try:
-            return (rows.pending() | rows.processing() | rows.failed()).count()
+            return rows.count()
         except Error:
             connection.close()
             return MOST_BACKLOG

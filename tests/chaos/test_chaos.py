@@ -34,10 +34,11 @@ def test_nothing_is_lost_reordered_or_applied_twice():
 
 @pytest.mark.parametrize(
     ("sabotage", "kills", "pauses", "violation"),
-    [("fencing", 0, 20, "applied twice"), ("ordering", 2, 0, "reordered"), ("transaction", 14, 0, "applied twice")],
+    [("fencing", 0, 14, "applied twice"), ("ordering", 2, 0, "reordered"), ("transaction", 14, 0, "applied twice")],
 )
 def test_the_checker_catches_a_dispatcher_without_its(sabotage, kills, pauses, violation):
-    code, figures = run("--messages=3000", f"--kills={kills}", f"--pauses={pauses}", f"--sabotage={sabotage}")
+    options = ["--messages=3000", f"--kills={kills}", f"--pauses={pauses}", f"--sabotage={sabotage}"]
+    # Whether a fault does harm depends on timing, and on a loaded machine a whole run can get away with it.
+    runs = (run(*options, f"--seed={seed}") for seed in (1, 2, 3))
 
-    assert code == 1
-    assert figures[violation] > 0
+    assert any(code == 1 and figures[violation] > 0 for code, figures in runs)

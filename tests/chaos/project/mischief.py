@@ -20,9 +20,9 @@ class Moment(IntEnum):
 
 
 class Trap(ctypes.Structure):
-    """In memory shared with the conductor, who sets it: at this moment, send yourself this signal."""
+    """In memory shared with the conductor, who sets it: let this moment pass so often, then signal yourself."""
 
-    _fields_ = [("moment", ctypes.c_int), ("signal", ctypes.c_int)]
+    _fields_ = [("moment", ctypes.c_int), ("passes", ctypes.c_int), ("signal", ctypes.c_int)]
 
 
 # Each dispatcher replaces this with its own.
@@ -30,7 +30,9 @@ trap = RawValue(Trap)
 
 
 def reach(moment):
-    if trap.moment == moment:
+    if trap.moment == moment and trap.passes > 0:
+        trap.passes -= 1
+    elif trap.moment == moment:
         trap.moment = 0
         # To this very thread, which would otherwise run on for a moment.
         signal.raise_signal(trap.signal)
