@@ -56,11 +56,8 @@ class Run(NamedTuple):
 
     @classmethod
     def _of_value(cls, store: Store, index: str, column: str, value: object) -> "Run":
-        source = f"FROM {store.dialect.table(index)} WHERE {column}"
-        if store.connection.vendor == "postgresql":
-            # It takes no hints, and for `column = value ORDER BY id` it may walk the primary key.
-            return cls(f"{source} = ANY(ARRAY[%s])", [value], (column, "id"))
-        return cls(f"{source} = %s", [value])
+        condition, order = store.dialect.equal_by_id(column)
+        return cls(f"FROM {store.dialect.table(index)} WHERE {condition}", [value], order)
 
     def select(
         self, store: Store, columns: str, start: Position | None, backwards: bool, limit: int

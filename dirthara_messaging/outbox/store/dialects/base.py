@@ -81,6 +81,10 @@ class Dialect(ABC):
     def after(self, due_at: datetime, row_id: int) -> tuple[str, list[object]]:
         return "(due_at, id) > (%s, %s)", [self.time_value(due_at), row_id]
 
+    def equal_by_id(self, column: str) -> tuple[str, tuple[str, ...]]:
+        """A condition and an order that read the rows with one value by id, through that column's index."""
+        return f"{column} = %s", ("id",)
+
     def lane_fronts(
         self, columns: str, params: Sequence[object], destination: str, depths: Mapping[int, int], only: str
     ) -> Iterable[tuple[str, list[object]]]:

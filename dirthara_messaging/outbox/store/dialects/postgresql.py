@@ -49,6 +49,10 @@ class PostgreSQL(Dialect):
             return f"(id BETWEEN {first} AND {last})"
         return f"id = ANY({_array(ids)})"
 
+    def equal_by_id(self, column: str) -> tuple[str, tuple[str, ...]]:
+        # It takes no hints, and for `column = value ORDER BY id` it may walk the primary key.
+        return f"{column} = ANY(ARRAY[%s])", (column, "id")
+
     def lane_fronts(
         self, columns: str, params: Sequence[object], destination: str, depths: Mapping[int, int], only: str
     ) -> Iterable[tuple[str, list[object]]]:
