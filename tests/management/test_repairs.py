@@ -15,7 +15,7 @@ from dirthara_messaging.outbox.operations import actions
 from dirthara_messaging.outbox.store import repair
 from dirthara_messaging.testing import drain_outbox
 from dirthara_messaging.testing.factories import OutboxMessageFactory as Row
-from tests.operations.test_readiness import ReadsElsewhere
+from tests.outbox.operations.test_readiness import ReadsElsewhere
 from tests.support.commands import manage
 from tests.support.outbox import effects, rows
 from tests.testapp.messages import Job, Parcel
