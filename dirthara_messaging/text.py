@@ -3,13 +3,20 @@
 import re
 import traceback
 from collections.abc import Iterable
+from itertools import accumulate
 
-from .schema import MAX_ERROR_LENGTH
+import msgspec
+
+from .schema import MAX_ERROR_LENGTH, MAX_NESTING
+
+# Indenting can multiply a payload's size, so a larger one is shown as it is stored.
+MOST_CHARACTERS_INDENTED = 100_000
 
 # A secret can sit in a URL's userinfo, path or query, so only the scheme and host survive.
 _URL = re.compile(r"(?<=\w)://(?:[^\s/]*@)?([\w.\-\[\]:]*)([^\s'\"<>]*)")
 # urllib3 and requests report the path apart from the host.
 _BARE_PATH = re.compile(r"(?<=with url: )/\S+")
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 
 
 def printable(text: str) -> str:
@@ -17,6 +24,17 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def indented_json(payload: str) -> str:
+    """Numbers and the order of fields stay as they are. What is no JSON, or would swell, stays as stored."""
+    if len(payload) > MOST_CHARACTERS_INDENTED:
+        return payload
+    steps = (1 if char in "[{" else -1 for char in re.findall(r"[][{}]", _JSON_STRING.sub("", payload)))
+    try:
+        return payload if max(accumulate(steps), default=0) > MAX_NESTING else msgspec.json.format(payload)
+    except msgspec.DecodeError:
+        return payload
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:

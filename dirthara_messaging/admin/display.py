@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-import msgspec
 from django.utils import timezone
 from django.utils.formats import date_format, number_format
 from django.utils.html import format_html
@@ -15,11 +14,8 @@ from django.utils.translation import ngettext
 
 from ..outbox.operations.browse import SITUATIONS, Row, situation_of, summary
 from ..outbox.operations.overview import Count
-from ..text import printable
+from ..text import indented_json, printable
 from .links import Links
-
-# Indenting can multiply a payload's size, so a larger one is shown as it is stored.
-MOST_CHARACTERS_INDENTED = 100_000
 
 
 def number(count: Count | int) -> str:
@@ -64,11 +60,7 @@ def lines(text: str) -> str:
 
 
 def indented(payload: str) -> str:
-    """Numbers and the order of fields stay as they are. What is not JSON is shown as stored."""
-    try:
-        return lines(msgspec.json.format(payload) if len(payload) <= MOST_CHARACTERS_INDENTED else payload)
-    except (msgspec.DecodeError, RecursionError):
-        return lines(payload)
+    return lines(indented_json(payload))
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import msgspec
 from django.core.management.base import CommandError, CommandParser
 
 from ...conf import values
 from ...models import OutboxMessage, OutboxMessageQuerySet, State
 from ...outbox.operations import Filters, browse
 from ...schema import Phase
+from ...text import indented_json
 from ..filters import add_filter_arguments, read_filters, read_state
 from ..output import NEEDS_ATTENTION, OperatorCommand, counted, local_time, shortened, table
 
@@ -28,12 +28,15 @@ class Command(OperatorCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("state", metavar="STATE", nargs="?", help=f"{', '.join(STATES)}. Default: all.")
+        parser.add_argument("--state", dest="named_state", metavar="STATE", help="The same as the first argument.")
         parser.add_argument("limit", metavar="LIMIT", nargs="?", help=f"The most rows. Default: {DEFAULT_LIMIT}.")
         super().add_arguments(parser)
         add_filter_arguments(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
         states, limit = self._positionals(options["state"] or "all", options["limit"])
+        if options["named_state"]:
+            states = read_state(options["named_state"], STATES)
         aliases = self.migrated_aliases()
         filters = replace(read_filters(self, aliases), states=states)
         if filters.ids:
@@ -67,7 +70,7 @@ class Command(OperatorCommand):
                 lines = [line[:2] + line[3:] for line in lines]
             self.say(*table(lines[0], lines[1:]))
             if len(found) > limit:
-                self.say(f"These are the newest {counted(limit)}. For more, raise LIMIT.")
+                self.say(f"There are more than {counted(limit)}. For the older ones, raise LIMIT.")
 
     def _show(self, aliases: list[str], filters: Filters, limit: int) -> None:
         found = [_in_full(alias, row) for alias in aliases for row in _newest(alias, filters)[: limit + 1]]
@@ -124,7 +127,7 @@ def _cells(row: dict[str, Any]) -> list[Any]:
 def _detail_lines(row: dict[str, Any]) -> Iterator[str]:
     blocks = {
         "headers": json.dumps(row["headers"], indent=2, ensure_ascii=False) if row["headers"] else "",
-        "payload": _readable(row["payload"]),
+        "payload": indented_json(row["payload"]),
         "last_error": row["last_error"],
     }
     for field, value in row.items():
@@ -135,10 +138,3 @@ def _detail_lines(row: dict[str, Any]) -> Iterator[str]:
             yield f"{field.replace('_', ' ')}:"
             # Indented, so that stored text cannot pass for a line of the report.
             yield from (f"  {line}".rstrip() for line in text.split("\n"))
-
-
-def _readable(payload: str) -> str:
-    try:
-        return msgspec.json.format(payload)
-    except (msgspec.DecodeError, RecursionError):
-        return payload
