@@ -6,6 +6,7 @@ from .exceptions import InvalidMessageType, dotted
 from .outbox.options import Key
 from .outbox.publisher import Writer
 from .registry import get_catalog
+from .registry.buses import SENT_WITH, handlers_of
 
 
 class EventBus:
@@ -26,6 +27,9 @@ class EventBus:
                 f'{dotted(cls)} is a message in "ROUTES", whose route an event would miss.'
                 ' Send it with publish(), or move it to "EVENTS".'
             )
+        for kind, call in SENT_WITH.items():
+            if cls in handlers_of(kind) and not catalog.is_event(cls):
+                raise InvalidMessageType(f"{dotted(cls)} is a {kind}, whose handler would not run. Use {call}.")
         Writer(catalog, key=key, headers=headers, using=using).write(event, catalog.receivers_of_event(cls))
 
 

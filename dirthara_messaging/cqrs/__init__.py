@@ -2,9 +2,9 @@
 
 from ..events import event_bus
 from ..registry import projection_handler
+from ..registry.buses import command_handler, query_handler
 from .aggregates import AggregateRoot
 from .commands import command_bus
-from .handlers import command_handler, query_handler
 from .idempotency import IdempotencyKey
 from .queries import query_bus
 

@@ -8,7 +8,7 @@ from django.db import DEFAULT_DB_ALIAS
 from ..conf import from_settings
 from ..outbox.databases import outbox_aliases
 from ..registry import Handler
-from .handlers import COMMAND, handlers_of, unhandled
+from ..registry.buses import COMMAND, handlers_of, unhandled
 from .idempotency import Once, keyed_commands
 from .unit_of_work import UnitOfWork
 

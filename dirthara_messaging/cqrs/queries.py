@@ -6,7 +6,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from ..registry import Handler
-from .handlers import QUERY, handlers_of, unhandled
+from ..registry.buses import QUERY, handlers_of, unhandled
 
 
 class QueryBus:

@@ -6,9 +6,9 @@ from ..conf import Destination
 from ..conf.parse import OTHER_EVENTS, label
 from ..exceptions import dotted
 from ..registry import Catalog, get_catalog
+from ..registry.buses import QUERY, handlers_of
 from ..schema import LOCAL
 from .commands import command_plans
-from .handlers import QUERY, handlers_of
 
 
 @dataclass

@@ -74,8 +74,8 @@ def _require_saved(recordings: Recordings, handler: Handler) -> None:
         if left := [dotted(type(entry.event)) for entry in journal.unsaved() if entry in entries]:
             raise UnsavedEvents(
                 f"{handler.place} left a {dotted(cls)} holding {', '.join(dict.fromkeys(left))}, so the command was"
-                " rolled back. Save or return the aggregate, call its save_events() after a bulk operation,"
-                " or drop the events with pull_domain_events()."
+                " rolled back. Save the aggregate (or return a plain one), call its save_events()"
+                " after a bulk operation, or drop the events with pull_domain_events()."
             )
 
 

@@ -25,6 +25,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("name", fields.ExactCharField(max_length=150, primary_key=True, serialize=False)),
                 ("down_since", fields.UTCDateTimeField(blank=True, null=True)),
+                ("pruned_until", fields.UTCDateTimeField(blank=True, null=True)),
                 ("last_error", fields.ExactTextField(blank=True, db_default=fields.EmptyText())),
             ],
             options={

@@ -10,6 +10,8 @@ class OutboxDestination(models.Model):
 
     name = ExactCharField(primary_key=True, max_length=schema.MAX_DESTINATION_LENGTH)
     down_since = UTCDateTimeField(null=True, blank=True)
+    # Delivered rows up to this time may be gone, so the table no longer shows all that the destination has had.
+    pruned_until = UTCDateTimeField(null=True, blank=True)
     last_error = ExactTextField(db_default=EmptyText(), blank=True)
 
     class Meta:

@@ -45,10 +45,13 @@ class Pruner:
         with self._borrow() as store:
             now = clock(store)
             found = having_rows(store, [kind.rows(store, since) for kind, since in self._since.items()])
-        for (kind, since), count in zip(list(self._since.items()), map(int, found), strict=True):
-            while count:
+        for (kind, since), has_rows in zip(list(self._since.items()), found, strict=True):
+            while has_rows:
                 with self._borrow() as store:
-                    count, since = prune_batch(store, kind, since)
+                    batch = prune_batch(store, kind, since)
+                if batch is None:
+                    break
+                count, since = batch
                 yield count
             self._since[kind] = now - timedelta(seconds=kind.seconds) - _LATE
 

@@ -8,12 +8,13 @@ from django.db import connections
 from .. import conf
 from ..conf.problems import suggest
 from ..exceptions import DuplicateHandler, HandlerNotFound, InvalidHandler, dotted
-from ..registry import Handler
+from .catalog import get_catalog
+from .handlers import Handler
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])
 
 COMMAND, QUERY = "command", "query"
-_SENT_WITH = {COMMAND: "command_bus.dispatch()", QUERY: "query_bus.ask()"}
+SENT_WITH = {COMMAND: "command_bus.dispatch()", QUERY: "query_bus.ask()"}
 
 
 class Registration(NamedTuple):
@@ -74,10 +75,12 @@ def handlers_of(kind: str) -> dict[type, Registration]:
 
 def unhandled(kind: str, value: object) -> HandlerNotFound:
     if isinstance(value, type):
-        return HandlerNotFound(f"{dotted(value)} is a class. Give {_SENT_WITH[kind]} an instance of it.")
+        return HandlerNotFound(f"{dotted(value)} is a class. Give {SENT_WITH[kind]} an instance of it.")
     cls, other = type(value), QUERY if kind == COMMAND else COMMAND
     if cls in handlers_of(other):
-        return HandlerNotFound(f"{dotted(cls)} is a {other}, not a {kind}. Send it with {_SENT_WITH[other]}.")
+        return HandlerNotFound(f"{dotted(cls)} is a {other}, not a {kind}. Send it with {SENT_WITH[other]}.")
+    if get_catalog().is_event(cls):
+        return HandlerNotFound(f"{dotted(cls)} is an event, not a {kind}. Send it with event_bus.dispatch().")
     text = (
         f"{dotted(cls)} has no handler. Write a @{kind}_handler for it in the module `messaging` of an installed app."
     )

@@ -56,11 +56,14 @@ class Catalog:
         text = f'{dotted(cls)} has no route. Add it to DIRTHARA_MESSAGING["ROUTES"].'
         if cls in (list, tuple, set):
             text += " To publish several messages, use outbox.publish_many()."
-        elif cls in self.events:
-            text += ' It is listed in "EVENTS", and an event is sent with event_bus.dispatch().'
+        elif self.is_event(cls):
+            text = f"{dotted(cls)} is an event, so it has no route. Send it with event_bus.dispatch()."
         elif base := next((base for base in cls.__mro__ if base in self.routes), None):
             text += f" The route of {dotted(base)} does not cover its subclasses."
         return RouteNotFound(text)
+
+    def is_event(self, cls: type) -> bool:
+        return cls in self.events or bool(self.projections_of(cls))
 
     def receivers_of_event(self, cls: type) -> list[Destination]:
         others = self.settings.events.get(OTHER_EVENTS, Route()).to

@@ -1,17 +1,18 @@
 import pytest
 
 from dirthara_messaging import conf
-from dirthara_messaging.cqrs import command_handler, handlers
+from dirthara_messaging.cqrs import command_handler
+from dirthara_messaging.registry import buses
 
 from .app import commands
 
 
 @pytest.fixture(autouse=True)
 def _forget_command_handlers():
-    before = dict(handlers.registrations)
+    before = dict(buses.registrations)
     yield
-    handlers.registrations.clear()
-    handlers.registrations.update(before)
+    buses.registrations.clear()
+    buses.registrations.update(before)
     commands.script.steps = ""
     conf.reset()
 

@@ -16,7 +16,13 @@ from dirthara_messaging.cqrs import (
     query_bus,
     query_handler,
 )
-from dirthara_messaging.exceptions import HandlerNotFound, InvalidOption, TransactionRequired
+from dirthara_messaging.exceptions import (
+    HandlerNotFound,
+    InvalidMessageType,
+    InvalidOption,
+    RouteNotFound,
+    TransactionRequired,
+)
 from dirthara_messaging.models import IdempotencyRecord, OutboxMessage
 from dirthara_messaging.testing import drain_outbox, fake_messages
 from dirthara_messaging.testing.stores import at_once
@@ -253,3 +259,22 @@ def test_a_handler_is_tested_by_a_plain_call_or_with_fakes(configure):
         assert command_bus.dispatch(PlaceOrder("a")) == order
     assert fake.published == [Placed(order.id)]
     assert counts() == (2, 0, 0)
+
+
+def test_a_command_and_an_event_on_each_others_bus_are_refused(db):
+    class Book: ...
+
+    class Booked: ...
+
+    @command_handler
+    def book(command: Book) -> None: ...
+
+    @projection_handler("calendar")
+    def show(event: Booked) -> None: ...
+
+    with transaction.atomic(), pytest.raises(InvalidMessageType, match=r"command_bus\.dispatch"):
+        event_bus.dispatch(Book())
+    with pytest.raises(HandlerNotFound, match=r"event_bus\.dispatch"):
+        command_bus.dispatch(Booked())
+    with pytest.raises(RouteNotFound, match=r"event_bus\.dispatch"):
+        publish(Booked())

@@ -207,3 +207,17 @@ def test_the_text_that_stored_keys_hash_never_changes():
         '["1.1",{"a":<"1","2">,"b":null},"00000000-0000-0000-0000-000000000001",true,"ff",'
         'WithStruct{"data":"100","key":"\\u00e9"}]'
     )
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_the_mark_as_a_default_value_stops_start_up(slots):
+    @dataclass(slots=slots)
+    class Book:
+        request_id: int = IdempotencyKey
+
+    def book(command) -> None: ...
+
+    book.__annotations__["command"] = Book
+    command_handler(book)
+    with pytest.raises(InvalidIdempotencyKey, match="request_id has IdempotencyKey as its default"):
+        validate_handlers()

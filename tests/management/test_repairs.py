@@ -253,3 +253,8 @@ def test_ctrl_c_says_how_far_the_work_came(between_batches):
 
     assert (result.code, rows.failed().count()) == (130, 1)
     assert "Interrupted after 2 rows" in result.err
+
+
+def test_retry_points_to_send_now_for_rows_that_are_still_retrying():
+    Row(attempts=1, due_at=timezone.now() + timedelta(hours=1))
+    assert "add --send-now" in manage("outbox_retry", "--all").err

@@ -189,6 +189,19 @@ def test_events_that_the_receiver_may_have_had_and_pruned_need_a_decision():
     assert give("totals", "--past-retention") == 1
 
 
+def test_so_do_events_whose_rows_were_pruned_early():
+    deploy("totals")
+    OutboxMessageFactory(message=Placed(1), destination="remote")
+    assert give("totals") == 1
+    drain_outbox()
+    manage("outbox_prune", "--older-than", "0s", "--destination", "totals", "--noinput")
+
+    refused = manage("outbox_replay", "--to", "totals")
+
+    assert (refused.code, rows.count()) == (1, 1)
+    assert "may have had 1 event already" in refused.err
+
+
 @pytest.mark.parametrize("listed", [PLACED, "*"])
 def test_a_remote_destination_gets_events_but_no_message_and_nothing_inbound(configure, listed):
     happen(1, Shipped(2))

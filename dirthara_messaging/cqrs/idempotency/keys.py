@@ -88,6 +88,12 @@ def key_source(cls: type) -> dict[str, Any] | None:
             raise InvalidIdempotencyKey(f"{dotted(cls)}.{METHOD}() is async. Make it a plain method.")
         return {}
     annotations = _annotations(cls)
+    for name, default in _defaults(cls).items():
+        if _is_mark(default):
+            raise InvalidIdempotencyKey(
+                f"{dotted(cls)}.{name} has IdempotencyKey as its default, where it would guard nothing."
+                f" Write it as {name}: Annotated[..., IdempotencyKey]."
+            )
     marked = {name: hint for name, hint in annotations.items() if any(map(_is_mark, _walk(hint)))}
     if not marked and (method is not None or METHOD in annotations):
         raise InvalidIdempotencyKey(
@@ -95,6 +101,13 @@ def key_source(cls: type) -> dict[str, Any] | None:
             " Annotate it as Annotated[str, IdempotencyKey], or make it a method."
         )
     return marked or None
+
+
+def _defaults(cls: type) -> dict[str, object]:
+    try:
+        return {name: parameter.default for name, parameter in inspect.signature(cls).parameters.items()}
+    except (ValueError, TypeError, NameError):
+        return dict(vars(cls))
 
 
 def _annotations(cls: type) -> dict[str, Any]:

@@ -79,6 +79,7 @@ class Command(MessagingCommand):
         verbose, totals, port = options["verbosity"] > 0, dispatcher.runtime.totals, options["metrics_port"]
         # The system checks may have connected, and that connection would count against MAX_CONNECTIONS.
         connections.close_all()
+        ended = False
         try:
             with (
                 _metrics(options["metrics_host"], port) if port else nullcontext(),
@@ -87,8 +88,10 @@ class Command(MessagingCommand):
                 if verbose:
                     self._introduce(dispatcher)
                 dispatcher.run(tick)
+            ended = True
         finally:
-            if verbose:
+            # One that could not start has only its error to tell.
+            if verbose and (ended or totals):
                 self.stdout.write(
                     f"Delivered {totals['delivered']}, retried {totals['retried']}, failed {totals['failed']}."
                 )

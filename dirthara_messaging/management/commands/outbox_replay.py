@@ -34,7 +34,7 @@ class Command(ChosenRowsCommand):
         parser.add_argument(
             "--past-retention",
             action="store_true",
-            help="With --to, include events older than the receiver's RETENTION_SECONDS, which it may have had.",
+            help="With --to, include events of an age at which the receiver's rows are pruned, which it may have had.",
         )
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -63,8 +63,8 @@ class Command(ChosenRowsCommand):
         backfills = {alias: Backfill(filters.apply(OutboxMessage.objects.using(alias)), receiver) for alias in aliases}
         if not self.options["past_retention"] and (old := sum(each.count_doubtful() for each in backfills.values())):
             raise CommandError(
-                f'"{receiver.name}" may have had {counted(old, "event")} already: older than its RETENTION_SECONDS,'
-                " their rows there would be pruned. If it is new or emptied, add --past-retention."
+                f'"{receiver.name}" may have had {counted(old, "event")} already: its rows of that age'
+                " are pruned. If it is new or emptied, add --past-retention."
                 " Otherwise leave them out with --since."
             )
         tally: Tally = Counter()

@@ -2,7 +2,9 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
+from ...models import OutboxMessageQuerySet
 from ...outbox import operations
+from ...outbox.operations import Filters
 from ..repairing import ChosenRowsCommand
 
 
@@ -24,3 +26,12 @@ class Command(ChosenRowsCommand):
             self.action = operations.send_now
             self.verb, self.past, self.fits = "send now", "made due", "a row that is scheduled for later"
         super().handle(*args, **options)
+
+    def narrow(self, rows: OutboxMessageQuerySet, filters: Filters) -> OutboxMessageQuerySet:
+        if (
+            not self.options["send_now"]
+            and not filters.ids
+            and operations.send_now.fitting(rows).filter(attempts__gt=0).exists()
+        ):
+            self.warn("Rows that wait for their next attempt match too. To try them now, add --send-now.")
+        return rows

@@ -6,7 +6,7 @@ from ...conf import Destination
 from ...conf.problems import suggest
 from ...exceptions import DispatchError, OutboxDisabled
 from ...registry import Catalog
-from ...schema import SOURCE_PREFIX
+from ...schema import PROJECTION_PREFIX, SOURCE_PREFIX
 from ...transports.loading import build_transport
 
 
@@ -43,7 +43,7 @@ def served_destinations(catalog: Catalog, asked: Sequence[str]) -> list[Destinat
 
 
 def _asked_for(catalog: Catalog, name: str) -> Destination:
-    destination = catalog.destinations.get(name.strip())
+    destination = catalog.destinations.get(name.strip()) or catalog.destinations.get(PROJECTION_PREFIX + name.strip())
     if destination is None:
         raise DispatchError(f'There is no destination "{name}". {suggest(name, catalog.destinations)}')
     if not destination.is_dispatched:

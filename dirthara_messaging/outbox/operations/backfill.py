@@ -6,12 +6,12 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 
-from django.db.models import Count, Exists, OuterRef, Q
+from django.db.models import Count, Exists, OuterRef, Q, Subquery
 
 from ...conf import Destination, Route
 from ...conf.parse import OTHER_EVENTS
 from ...exceptions import InvalidOption
-from ...models import OutboxMessage, OutboxMessageQuerySet
+from ...models import OutboxDestination, OutboxMessage, OutboxMessageQuerySet
 from ...registry import Catalog, get_catalog
 from ...schema import NO_RECEIVER, PROJECTION_PREFIX, SOURCE_PREFIX
 from .. import wakeup
@@ -41,10 +41,12 @@ class Backfill:
     def count_doubtful(self) -> int:
         """Events so old that the receiver may have had them, and its rows been pruned since."""
         seconds = self.receiver.policy.retention_seconds
-        if seconds is None:
-            return 0
-        horizon = clock(self.store) - timedelta(seconds=seconds)
-        return _count_events(self.lacking.filter(created_at__lte=horizon)).total()
+        # Its retention may have been shorter once, or outbox_prune may have gone further.
+        seen = OutboxDestination.objects.using(self.store.connection.alias).filter(name=self.receiver.name)
+        old = Q(created_at__lte=Subquery(seen.values("pruned_until")))
+        if seconds is not None:
+            old |= Q(created_at__lte=clock(self.store) - timedelta(seconds=seconds))
+        return _count_events(self.lacking.filter(old)).total()
 
     def run(self, on_batch: Callable[[int], object] = lambda count: None) -> Counter[str]:
         """Return how many events of each name the receiver was given."""

@@ -86,6 +86,11 @@ def with_correlation_id(text: str) -> Q:
 
 
 def _with_error(text: str) -> Q:
+    """The text of an error group has an ellipsis for what varies, so each part around one must be there."""
+    return Q(*(_containing(part) for part in text.split("…")))
+
+
+def _containing(text: str) -> Q:
     # On MySQL icontains follows the column's exact collation, and SQLite lowers ASCII alone.
     return Q(last_error__icontains=text) | Q(Contains(Lower("last_error"), text.lower()))
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from ...schema import DUE_INDEX, IDEMPOTENCY_TABLE, Phase
+from ...schema import DESTINATION_TABLE, DUE_INDEX, IDEMPOTENCY_TABLE, Phase
 from .store import Store
 
 PRUNE_BATCH = 1_000
@@ -29,20 +29,38 @@ class Expired(NamedTuple):
         return f"{source} AND due_at >= %s", [*params, dialect.time_value(since)]
 
 
-def prune_batch(store: Store, expired: Expired, since: datetime | None) -> tuple[int, datetime | None]:
-    """Return how many rows went, and the `since` for the next batch."""
+def _record_pruning(store: Store, destination: str, until: datetime) -> None:
+    """In a transaction of its own, so that no claim waits for a DELETE."""
+    value = store.dialect.time_value(until)
+    with store.transaction():
+        store.lock_destination(destination)
+        store.run(
+            f"UPDATE {DESTINATION_TABLE} SET pruned_until = %s"
+            " WHERE name = %s AND (pruned_until IS NULL OR pruned_until < %s)",
+            [value, destination, value],
+        )
+
+
+def prune_batch(store: Store, expired: Expired, since: datetime | None) -> tuple[int, datetime] | None:
+    """Return how many rows went and the `since` for the next batch, or None when none were left."""
     dialect = store.dialect
     source, params = expired.rows(store, since)
     with store.transaction():
         rows = store.rows(
-            f"SELECT id, {dialect.time_text('due_at')} {source}"
-            f" ORDER BY due_at LIMIT {PRUNE_BATCH}{dialect.skip_locked}",
-            params,
+            f"SELECT id, {dialect.time_text('due_at')} {source} ORDER BY due_at LIMIT {PRUNE_BATCH}", params
         )
-        if not rows:
-            return 0, since
-        store.run(f"{dialect.delete} WHERE {dialect.among([row[0] for row in rows])}")
-    return len(rows), datetime.fromisoformat(rows[-1][1])
+    if not rows:
+        return None
+    until = datetime.fromisoformat(rows[-1][1])
+    _record_pruning(store, expired.destination, until)
+    # A row may have been replayed since it was found.
+    still_expired = dialect.unindexed(f"phase = {Phase.DELIVERED:d} AND due_at <= %s")
+    with store.transaction():
+        count = store.run(
+            f"{dialect.delete} WHERE {dialect.among([row[0] for row in rows])} AND {still_expired}",
+            [dialect.time_value(until)],
+        )
+    return count, until
 
 
 def count_expired(store: Store, expired: Expired) -> int:

@@ -85,7 +85,8 @@ def test_a_dispatchers_open_transaction_blocks_no_publisher_and_no_other_claim(t
             else:
                 assert prune_batch(store, Expired("remote", False, 0), None)[0] == 10
 
-    assert [len(each.ids) for each in seen] == [10]
+    # Pruning finds, records and deletes in a transaction each.
+    assert [len(each.ids) for each in seen] == [10] * (3 if work == "prune" else 1)
 
 
 def test_a_publishers_open_transaction_blocks_no_dispatcher(broker, spawn):
@@ -116,7 +117,7 @@ def test_publishers_beside_dispatchers_and_pruning_meet_no_lock_or_deadlock(brok
         pruned = 0
         try:
             while pruned < 3_000 and not any(each.done() for each in publishers):
-                pruned += wait_until(lambda: prune_batch(Store.using("default"), Expired("remote", False, 0), None)[0])
+                pruned += wait_until(lambda: prune_batch(Store.using("default"), Expired("remote", False, 0), None))[0]
         finally:
             done.set()
         for each in publishers:

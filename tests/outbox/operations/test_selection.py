@@ -104,6 +104,7 @@ def test_filters_narrow_each_other_and_values_widen_one(db):
     assert names(states=[State.FAILED, State.PENDING], destinations=["local"]) == ["a"]
     assert names(since=noon) == ["a", "b"]
     assert names(until=noon) == ["c"]
-    assert names(errors=["timeout"]) == ["a"]
+    assert names(errors=["timeout"]) == names(errors=["Timeout…: slow"]) == ["a"]
+    assert names(errors=["Timeout…: quick"]) == []
     with pytest.raises(InvalidOption, match="Swap"):
         Filters(since=noon, until=noon - timedelta(days=1))

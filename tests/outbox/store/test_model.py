@@ -153,7 +153,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def prune(self):
-        assert prune_batch(self.store, Expired("remote", False, HOUR), None)[0] == 0
+        assert prune_batch(self.store, Expired("remote", False, HOUR), None) is None
         prune_batch(self.store, Expired("remote", False, 0), None)
         self.model.prune()
 
