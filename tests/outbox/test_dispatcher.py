@@ -131,7 +131,7 @@ def test_the_pace_grows_for_a_distant_pipeline():
 
 
 def test_a_claim_is_bounded_by_bytes():
-    taken = choice.choose([(row_id, None, 850_000, 0, "") for row_id in range(500)], {}, 500, ()).taken
+    taken = choice.choose([(row_id, None, 850_000, 0, "") for row_id in range(500)], [], 500, ()).taken
     assert choice.MAX_BATCH_BYTES <= len(taken) * 850_000 < choice.MAX_BATCH_BYTES + 850_000
 
 

@@ -1,9 +1,9 @@
 """Given the due rows and the fronts of their lanes, decide what a claim takes and what it holds. No SQL."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import chain
 
 from .lanes import LaneRow
 
@@ -25,53 +25,55 @@ class Choice:
     abandoned: int = 0
 
 
-def lane_depths(candidates: Sequence[Candidate], limit: int) -> dict[int, int]:
+def lane_depths(candidates: Sequence[Candidate], limit: int) -> Mapping[int, int]:
     """How far to read each lane: its candidates, and a share of the room that the batch has left."""
-    counts = Counter(candidate[1] for candidate in candidates if candidate[1] is not None)
-    share = max(0, limit - len(candidates)) // len(counts) if counts else 0
+    counts = Counter([candidate[1] for candidate in candidates if candidate[1] is not None])
+    if not counts or len(candidates) == limit:
+        return counts
+    share = max(0, limit - len(candidates)) // len(counts)
     return {lane: min(count + share, limit) for lane, count in counts.items()}
 
 
-def choose(
-    candidates: Sequence[Candidate], fronts: Mapping[int, list[LaneRow]], limit: int, avoid: Collection[int]
-) -> Choice:
+def choose(candidates: Sequence[Candidate], fronts: Sequence[LaneRow], limit: int, avoid: Collection[int]) -> Choice:
     choice = Choice()
-    taken = choice.taken
-    runs = {}
-    for number, front in fronts.items():
-        run = list(takewhile(lambda row: row.takeable and not row.claims and row.id not in avoid, front))
-        runs[number] = iter(run)
-        if len(run) < len(front):
-            choice.blocked_lanes.add(number)
+    taken, blocked = choice.taken, choice.blocked_lanes
+    heads = {row[1]: row[0] for row in reversed(fronts)}
+    # A lane's run is its rows up to the first that cannot move.
+    runs: defaultdict[int, list[LaneRow]] = defaultdict(list)
+    for row in fronts:
+        if not row[3] or row[0] in avoid:
+            blocked.add(row[1])
+        elif row[1] not in blocked:
+            runs[row[1]].append(row)
 
-    room = MAX_BATCH_BYTES
+    room, passed = MAX_BATCH_BYTES, 0
     for row_id, lane, size, claims, _ in candidates:
         if len(taken) >= limit or room <= 0:
             break
-        if claims and (lane is None or fronts[lane][0].id == row_id):
+        if claims and (lane is None or heads[lane] == row_id):
             # An abandoned row may be what killed its dispatcher, so it runs alone.
             if not taken:
                 taken[row_id], choice.abandoned, room = lane, claims, 0
             break
-        choice.passed += 1
-        if lane is None:
-            taken[row_id] = None
-            room -= size
-        elif row := next(runs[lane], None):
+        passed += 1
+        if lane is not None:
+            if not (run := runs[lane]):
+                continue
             # The candidate stands for its lane, whose next row may be an earlier one.
-            taken[row.id] = lane
-            room -= row.size
-    for number, rest in runs.items():
-        for row in rest:
-            if len(taken) >= limit or room <= 0:
-                break
-            taken[row.id] = number
-            room -= row.size
+            row_id, _lane, size, _free = run.pop(0)
+        taken[row_id] = lane
+        room -= size
+    for row_id, lane, size, _free in chain.from_iterable(runs.values()):
+        if len(taken) >= limit or room <= 0:
+            break
+        taken[row_id] = lane
+        room -= size
 
-    if choice.blocked_lanes:
+    choice.passed = passed
+    if blocked:
         choice.held = [
             row_id
-            for row_id, lane, *_ in candidates[: choice.passed]
-            if lane in choice.blocked_lanes and row_id not in taken and row_id != fronts[lane][0].id
+            for row_id, lane, *_ in candidates[:passed]
+            if lane in blocked and row_id not in taken and row_id != heads[lane]
         ]
     return choice

@@ -114,7 +114,7 @@ class Claimer:
             if candidates:
                 self._expect_keys = bool(depths)
             if locked or not depths:
-                fronts = lanes.read_fronts(store, self.scope, depths, wish.remaining) if depths else {}
+                fronts = lanes.read_fronts(store, self.scope, depths, wish.remaining) if depths else []
                 choice = choose(candidates, fronts, wish.limit, wish.avoid)
                 if not choice.abandoned or wish.admit():
                     if choice.held:

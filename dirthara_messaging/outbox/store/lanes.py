@@ -4,31 +4,23 @@ Rows behind a head that cannot move are held, out of the claim's sight. A head i
 removes one wakes the next. Everything here runs under the destination's lock, so no wake-up is lost.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from itertools import chain
 
 from ...schema import DUE_INDEX, Phase
 from .due import Scope, having_rows
 from .store import Store
 
 
-class LaneRow(NamedTuple):
-    id: int
-    lane: int
-    size: int
-    claims: int
-    takeable: bool
+# id, lane, size, and whether a claim may take it along with others: it is due, unclaimed and known.
+LaneRow = tuple[int, int, int, bool]
 
 
-def read_fronts(store: Store, scope: Scope, depths: Mapping[int, int], only: str) -> dict[int, list[LaneRow]]:
-    """The first `depth` rows of each lane that meet the SQL condition `only`."""
-    columns = f"id, lane, size, claims, phase <> {Phase.FAILED:d} AND {scope.takeable(store)} AS takeable"
-    fronts = defaultdict(list)
-    for sql, params in store.dialect.lane_fronts(columns, scope.params, scope.destination, depths, only):
-        for row in sorted(store.rows(sql, params)):
-            fronts[row[1]].append(LaneRow._make(row))
-    return fronts
+def read_fronts(store: Store, scope: Scope, depths: Mapping[int, int], only: str) -> list[LaneRow]:
+    """The first `depth` rows of each lane that meet the SQL condition `only`, by id."""
+    columns = f"id, lane, size, phase <> {Phase.FAILED:d} AND claims = 0 AND {scope.takeable(store)} AS free"
+    statements = store.dialect.lane_fronts(columns, scope.params, scope.destination, depths, only)
+    return sorted(chain.from_iterable(store.rows(sql, params) for sql, params in statements))
 
 
 def hold(store: Store, ids: Collection[int]) -> None:

@@ -35,7 +35,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def time_text(self, column: str) -> str:
-        """SQL for the time as ISO text in UTC, which Python parses faster than any driver does."""
+        """SQL for the time as ISO text with its offset, which Python parses faster than any driver does."""
 
     @abstractmethod
     def begin(self, patience: float) -> Sequence[str]:

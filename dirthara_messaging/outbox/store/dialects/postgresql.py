@@ -28,7 +28,8 @@ class PostgreSQL(Dialect):
         return f"{start} + make_interval(secs => %s)"
 
     def time_text(self, column: str) -> str:
-        return f"({column} AT TIME ZONE 'UTC')::text || 'Z'"
+        # A bare cast would keep the column's name, and ORDER BY would then sort the text.
+        return f"{column}::text || ''"
 
     def time_value(self, moment: datetime) -> object:
         return moment
