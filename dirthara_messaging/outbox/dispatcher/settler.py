@@ -10,6 +10,10 @@ from ..store import Store
 from .database import Database
 from .outage import Outage
 
+# When the settling and the next claim reach a nearby server at the same instant, its two processes are often woken on
+# one core and take turns. A head start made the drain about an eighth faster on two cores.
+_HEAD_START_SECONDS = 0.0003
+
 
 class Settler:
     def __init__(self, database: Database, outage: Outage) -> None:
@@ -25,6 +29,7 @@ class Settler:
         if in_background:
             self.behind = batch
             self._thread = self.database.runtime.spawn("outbox settle", partial(self._settle, batch))
+            self._thread.join(_HEAD_START_SECONDS)
         else:
             self._settle(batch)
 

@@ -57,6 +57,7 @@ class Dispatcher:
         self._databases = [Database(self.runtime, alias, lease, send_timeout=longest) for alias in self.aliases]
         self._stations = [Station(database, each) for database in self._databases for each in self.destinations]
         self._chores: list[threading.Thread] = []
+        self._started: list[Database] = []
         self._stop_requests = 0
         self._claims_at_last_round = -1
 
@@ -72,14 +73,15 @@ class Dispatcher:
     def run(self, on_tick: Callable[[], object] = lambda: None) -> None:
         """Serve until stopped. Raises what made it impossible to go on."""
         runtime = self.runtime
-        starting = [runtime.spawn(f"outbox {each.alias} start", partial(self._start, each)) for each in self._databases]
+        for database in self._databases:
+            runtime.spawn(f"outbox {database.alias} start", partial(self._start, database))
         try:
             while not self._stop_requests and not runtime.fatal:
                 self._watch()
                 on_tick()
-                if runtime.once and not any(thread.is_alive() for thread in starting) and self._is_drained():
+                if runtime.once and len(self._started) == len(self._databases) and self._is_drained():
                     break
-                self._doze(0.01 if runtime.once and self._claims_at_last_round < 0 else TICK_SECONDS)
+                self._doze(TICK_SECONDS)
         finally:
             self._stop()
         if runtime.fatal:
@@ -104,6 +106,8 @@ class Dispatcher:
                 if database.dialect.has_notify:
                     chores["listen"] = partial(listen, database, stations)
             self._chores += [runtime.spawn(f"outbox {database.alias} {name}", run) for name, run in chores.items()]
+            self._started.append(database)
+            runtime.bell.put(None)
             return
 
     def _doze(self, seconds: float) -> None:
