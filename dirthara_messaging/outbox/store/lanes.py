@@ -11,7 +11,6 @@ from ...schema import DUE_INDEX, Phase
 from .due import Scope, having_rows
 from .store import Store
 
-
 # id, lane, size, and whether a claim may take it along with others: it is due, unclaimed and known.
 LaneRow = tuple[int, int, int, bool]
 

@@ -82,12 +82,14 @@ def test_a_claim_costs_what_its_batch_costs(shape, size):
     assert 0 < max(with_stale_statistics, cost_of_a_batch(new_claimer())) <= 2 * small
 
 
-def test_statistics_from_an_empty_table_do_not_widen_a_claim():
+@pytest.mark.parametrize("rows_when_analyzed", [0, 20])
+def test_statistics_from_a_tiny_table_do_not_widen_a_claim(rows_when_analyzed):
+    fill(rows_when_analyzed, "delivered")
     analyze()
-    fill(300, "due")
-    small = cost_of_a_batch(new_claimer(), 10)
-    fill(20_000, "due")
-    assert cost_of_a_batch(new_claimer(), 10) <= 2 * small
+    fill(600, "due")
+    small = cost_of_a_batch(new_claimer(), 500)
+    fill(20_000, "due", spread=7_200)
+    assert cost_of_a_batch(new_claimer(), 500) <= 2 * small
 
 
 @pytest.mark.only_on("postgresql")

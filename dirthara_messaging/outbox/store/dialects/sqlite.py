@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -28,6 +28,10 @@ class SQLite(Dialect):
 
     def table(self, index: str | None = None) -> str:
         return f"{MESSAGE_TABLE} INDEXED BY {index}" if index else f"{MESSAGE_TABLE} NOT INDEXED"
+
+    def among(self, ids: Collection[int]) -> str:
+        # With statistics from when the table was small, SQLite would scan all of it rather than look up each id.
+        return f"({super().among(ids)} AND id BETWEEN {min(ids, default=0)} AND {max(ids, default=0)})"
 
     def insert(self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]]) -> int:
         cursor.executemany(f"INSERT INTO {into} VALUES {row}{tail}", rows)
