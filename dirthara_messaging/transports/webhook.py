@@ -5,7 +5,6 @@ import hmac
 import logging
 import re
 import socket
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -22,6 +21,7 @@ from urllib3.util import parse_url
 from ..conf import values
 from ..envelope import Envelope
 from ..exceptions import MessageRefused, TransportUnavailable
+from .alarm import Alarm
 from .base import Transport
 from .options import option, timeout_option, url_option
 from .pipelined import SHARE_OF_SEND_TIMEOUT
@@ -96,6 +96,7 @@ class WebhookTransport(Transport):
             else HTTPConnection(self._host, parts.port)
         )
         self._socket: socket.socket | None = None
+        self._alarm = Alarm(self._cut)
 
     def send(self, envelope: Envelope) -> None:
         body = to_cloudevent(envelope)
@@ -118,8 +119,7 @@ class WebhookTransport(Transport):
         patience = min(self.timeout, self.send_timeout * SHARE_OF_SEND_TIMEOUT)
         deadline = time.monotonic() + patience
         # A socket's timeout starts again with each byte, so a reply that trickles needs cutting off.
-        cutter = threading.Timer(patience, self._cut)
-        cutter.start()
+        self._alarm.set(deadline)
         token = _sending.set(True)
         try:
             if self._connection.is_connected:
@@ -137,7 +137,7 @@ class WebhookTransport(Transport):
             place = f"{self._host}:{self._connection.port}"
             raise TransportUnavailable(f"{place}: {f'no reply in {patience:g} s' if late else reason}") from None
         finally:
-            cutter.cancel()
+            self._alarm.clear()
             _sending.reset(token)
 
     def _post(self, body: bytes, headers: Mapping[str, str], deadline: float) -> tuple[int, str]:

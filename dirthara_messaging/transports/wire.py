@@ -30,7 +30,6 @@ _EXTENSION_NAME = re.compile(r"[a-z][a-z0-9]{0,19}")
 # Kafka's binding has ce_, RabbitMQ's ce-, and AMQP 1.0's the others.
 _BINARY_PREFIX = re.compile(r"(?:ce[-_]|cloudevents[:_])(.+)")
 
-# In msgspec 0.19 a DecodeError is no ValueError.
 _NOT_JSON = (msgspec.DecodeError, ValueError, RecursionError)
 
 _encode = msgspec.json.Encoder().encode
