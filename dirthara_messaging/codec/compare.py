@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
@@ -17,6 +17,7 @@ from ..schema import MAX_NESTING
 from .shapes import ValueCodec, declared_fields, field_names
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None), UUID})
+_VALUES = _SCALARS | {Decimal, datetime, date, time, timedelta}
 _CACHES = (cached_property, functional.cached_property)
 _MISSING = object()
 
@@ -49,6 +50,8 @@ def parts(value: Any) -> Iterator[tuple[str, Any]]:
 def difference(sent: Any, back: Any, codecs: Mapping[type, ValueCodec], depth: int = 0) -> Difference | None:
     """The first difference, or None when there is none."""
     cls: type = type(sent)
+    if cls in _VALUES:
+        return None if _is_same_value(sent, back, codecs) else Difference("", sent, back)
     if depth > MAX_NESTING:
         raise TooDeep
     if (names := declared_fields(cls)) is None and cls is type(back) and cls not in codecs and _is_plain(sent):
@@ -77,11 +80,13 @@ def difference(sent: Any, back: Any, codecs: Mapping[type, ValueCodec], depth: i
 
 def _is_same_value(sent: Any, back: Any, codecs: Mapping[type, ValueCodec]) -> bool:
     cls = type(sent)
-    if isinstance(back, Decimal):
+    if type(back) is Decimal:
         # Comparing a signalling NaN raises.
         return not back.is_nan() and sent == back
-    if isinstance(sent, datetime | time):
-        return isinstance(back, datetime | time) and sent.isoformat() == back.isoformat()
+    if isinstance(sent, datetime):
+        return type(back) is datetime and sent.utcoffset() == back.utcoffset() and not sent - back
+    if isinstance(sent, time):
+        return type(back) is time and sent.isoformat() == back.isoformat()
     if cls in codecs and cls is type(back) and cls.__eq__ is object.__eq__:  # type: ignore[comparison-overlap]
         return bool(codecs[cls].encode(sent) == codecs[cls].encode(back))
     # A subclass of a scalar (TextChoices, mark_safe) may arrive as the equal value of the declared type.
