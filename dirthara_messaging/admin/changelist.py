@@ -13,7 +13,7 @@ from django.utils.translation import ngettext
 from ..exceptions import InvalidOption, OutboxNotMigrated
 from ..outbox.databases import outbox_aliases
 from ..outbox.operations.browse import REACH, Selection, reading
-from ..outbox.operations.overview import Count
+from ..outbox.operations.overview import COUNT_LIMIT, Count
 from ..outbox.store import Store
 from ..outbox.store.prune import clock
 from ..outbox.store.walk import Position
@@ -26,6 +26,9 @@ AFTER, FURTHER = "after", "further"
 # How many of the latest rows are searched for a name alone. When asked to search further, a page may take longer.
 LATEST_REACH = 10_000
 FURTHER_REACH = 100_000
+
+# The rows of one key or chain lie scattered through the table, so each may cost a read from disk.
+SEARCH_COUNT_LIMIT = 1_000
 
 
 class RowList(ChangeList):
@@ -88,7 +91,10 @@ class RowList(ChangeList):
             self.result_list = reader.load(page.ids)
             ran_out = len(page.steps) < self.list_per_page
             # A first page that is not full has already seen all that a count would.
-            counted = reader.count(runs, backwards=backwards) if start or not ran_out else Count(0, bool(page.resume))
+            counted = Count(0, bool(page.resume))
+            if start or not ran_out:
+                limit = SEARCH_COUNT_LIMIT if selection.key or selection.q else COUNT_LIMIT
+                counted = reader.count(runs, backwards=backwards, limit=limit)
         self.total = counted._replace(value=max(counted.value, len(self.result_list)))
         if start:
             self.first_url = self.get_query_string()
