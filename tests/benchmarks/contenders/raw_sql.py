@@ -78,11 +78,26 @@ class RawSql(DjangoContender):
                 cursor.executemany(_INSERT, [_row(number) for number in numbers])
 
     def drain(self):
+        if connection.vendor == "sqlite":
+            # A connection keeps the statistics that it first read, which here are those of the warm-up.
+            connection.close()
         with connection.cursor() as cursor:
             while rows := _claim(cursor):
                 for row in rows:
                     receive_json(row[-1].encode())
                 cursor.execute(f"UPDATE floor_outbox SET state = 1, due_at = CURRENT_TIMESTAMP WHERE {_among(rows)}")
+
+
+class RawSqlSingly(RawSql):
+    """The floor of a local handler: the same claim, and then a commit for each message."""
+
+    def drain(self):
+        with connection.cursor() as cursor:
+            while rows := _claim(cursor):
+                for row in rows:
+                    with transaction.atomic():
+                        receive_json(row[-1].encode())
+                        cursor.execute(f"UPDATE floor_outbox SET state = 1 WHERE id = {row[0]}")
 
 
 def _claim(cursor):

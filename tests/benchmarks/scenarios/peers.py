@@ -10,12 +10,14 @@ from functools import partial
 from ..contenders.django_peers import DomainEvents, Jaiminho, Procrastinate, ReliableOutbox
 from ..contenders.outbox import OURS
 from ..contenders.pgqueuer import PgQueuer
-from ..contenders.raw_sql import FLOOR, RawSql
+from ..contenders.raw_sql import FLOOR, RawSql, RawSqlSingly
 from ..harness.bench import by_measure, checked_drain, fill_and_drain
 from ..harness.installs import Install
 
 PEERS = {peer.name: peer for peer in (PgQueuer, ReliableOutbox, Jaiminho, Procrastinate, DomainEvents)}
 LOCAL = f"{OURS}, local handler"
+LOCAL_4 = f"{LOCAL}, CONCURRENCY 4"
+LOCAL_FLOOR = f"{FLOOR}, a commit for each"
 BACKLOG = 50_000
 LOCAL_BACKLOG = ReliableOutbox.backlog
 
@@ -57,8 +59,12 @@ def _contest(bench):
             FLOOR: (_round, bench.child().host(RawSql, floor.settings), floor, None),
         }
         if "local" in bench.options.scenarios:
-            local = bench.database()
+            local, shared, singly = bench.database(), bench.database(), bench.database()
             entries[LOCAL] = (_local_round, bench.outbox(local, handler_seconds=0), local, LOCAL_BACKLOG)
+            four = bench.outbox(shared, handler_seconds=0, CONCURRENCY=4)
+            entries[LOCAL_4] = (_local_round, four, shared, LOCAL_BACKLOG)
+            floor_child = bench.child().host(RawSqlSingly, singly.settings)
+            entries[LOCAL_FLOOR] = (_local_round, floor_child, singly, LOCAL_BACKLOG)
         for name in bench.options.peers:
             install = Install(PEERS[name], bench.options.peer_python)
             bench.report.environment[name] = install.describe()
@@ -92,7 +98,8 @@ def drain(bench, section):
     """A backlog to a no-op transport, against the peers."""
     measures, backlogs = _contest(bench)
     note = f"Backlogs: {'; '.join(f'{label} {count:,}' for label, count in backlogs.items())}."
-    table = section.table("Drain to a no-op", "messages/s", measures["drain"], baseline=OURS, note=note)
+    rates = {label: each for label, each in measures["drain"].items() if label not in (LOCAL, LOCAL_4, LOCAL_FLOOR)}
+    table = section.table("Drain to a no-op", "messages/s", rates, baseline=OURS, note=note)
     section.distances["drain"] = table.ratio(FLOOR, OURS)
     if PgQueuer.name in table.samples:
         section.target("drain: against pgqueuer", table.ratio(OURS, PgQueuer.name), "at least", 2.5)
@@ -106,6 +113,7 @@ def local(bench, section):
     rates = _contest(bench)[0]["drain"]
     shown = {label: rates[label] for label in rates if label not in (OURS, FLOOR, PgQueuer.name)}
     table = section.table("Drain to a no-op handler", "messages/s", shown, baseline=LOCAL)
+    section.distances["a local handler"] = table.ratio(LOCAL_FLOOR, LOCAL)
     if best := max(_django_peers(table), key=table.median, default=None):
         section.target(f"local: against the best Django peer, {best}", table.ratio(LOCAL, best), "at least", 1.5)
 
