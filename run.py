@@ -54,7 +54,7 @@ def lint(arguments: list[str]) -> None:
     run("ruff", "format", "--check", ".")
     run("mypy")
     run("lint-imports")
-    run("mkdocs", "build", "--strict", "--quiet")
+    run("mkdocs", "build", "--strict")
 
 
 if __name__ == "__main__":

@@ -28,8 +28,9 @@ def _number(value: Any, low: float, high: float, what: str) -> float:
 
 
 def whole(low: int, high: int) -> Reader[int]:
+    what = f"a whole number from {low} to {high}"
+
     def read(value: Any) -> int:
-        what = f"a whole number from {low} to {high}"
         number = _number(value, low, high, what)
         if not number.is_integer():
             raise Expected(what)

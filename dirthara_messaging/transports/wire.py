@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from datetime import UTC
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -66,31 +66,6 @@ class CloudEvent(msgspec.Struct, frozen=True, gc=False, kw_only=True):
         return f"<CloudEvent {self.type!r} {self.id!r} from {self.source!r}>"
 
 
-_Required = Annotated[str, msgspec.Meta(min_length=1)]
-
-
-class _Usual(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    """An event in the form that most senders write, which one call can read and check."""
-
-    specversion: Literal["1.0"]
-    id: _Required
-    source: _Required
-    type: _Required
-    data: msgspec.Raw
-    datacontenttype: str | None = None
-    dataversion: Annotated[int, msgspec.Meta(ge=1, le=MAX_VERSION)] = 1
-    partitionkey: str | None = None
-    time: str | None = None
-    subject: str | None = None
-    correlationid: str | None = None
-    causationid: str | None = None
-    traceparent: str | None = None
-
-
-_usual = msgspec.json.Decoder(_Usual).decode
-_USUAL_HEADERS = [(name, _HEADERS.get(name, name)) for name in _Usual.__struct_fields__ if name not in _CONSUMED]
-
-
 def to_cloudevent(envelope: Envelope) -> bytes:
     if not is_json(envelope.payload):
         raise PermanentFailure("The stored payload is not JSON. Correct the row, or discard it.")
@@ -135,30 +110,11 @@ def from_cloudevent(message: Received) -> CloudEvent:
     body = message.body.removeprefix(codecs.BOM_UTF8)
     if message.headers and (attributes := _binary(message.headers)):
         return _event(attributes, body, message.key)
-    return _usual_event(body, message.key) or _event(*_structured(body), message.key)
-
-
-def _usual_event(body: bytes, key: str | None) -> CloudEvent | None:
-    """A short cut to what _event() would return."""
-    try:
-        event = _usual(body)
-    except _NOT_JSON:
-        return None
-    if not (data := bytes(event.data)).startswith(b"{"):
-        return None
-    return CloudEvent(
-        id=event.id,
-        source=event.source,
-        type=event.type.strip(),
-        data=data,
-        key=event.partitionkey or key,
-        version=event.dataversion,
-        headers={header: value for name, header in _USUAL_HEADERS if (value := getattr(event, name)) is not None},
-    )
+    return _event(*_structured(body), message.key)
 
 
 def _event(attributes: dict[str, Any], data: bytes, key: str | None) -> CloudEvent:
-    if _text(attributes.get("specversion")).strip() not in ("1.0", "1", "0.3"):
+    if (spec := attributes.get("specversion")) != "1.0" and _text(spec).strip() not in ("1.0", "1", "0.3"):
         raise UnreadableMessage(
             'The message is no CloudEvent: it lacks a "specversion" of 1.0. To read plain JSON, override parse().'
         )
@@ -168,7 +124,7 @@ def _event(attributes: dict[str, Any], data: bytes, key: str | None) -> CloudEve
         if value is not None and name not in _CONSUMED
     }
     for name in ("id", "source", "type"):
-        if not headers.get(_KEPT[name]) or isinstance(attributes.get(name), dict | list | bool | None):
+        if (value := attributes.get(name)) == "" or type(value) not in (str, int, float):
             raise UnreadableMessage(f'The CloudEvent needs text as its "{name}".')
     if extra := attributes.get("extraheaders"):
         headers = read_headers(_text(extra)) | headers
@@ -202,7 +158,9 @@ def _binary(headers: Mapping[str, str]) -> dict[str, Any] | None:
 
 def _structured(body: bytes) -> tuple[dict[str, Any], bytes]:
     try:
-        members = {name.lower(): value for name, value in _members(body).items()}
+        members = _members(body)
+        if not "".join(members).islower():
+            members = {name.lower(): value for name, value in members.items()}
         # The data stays as it was written, so that no number loses a digit.
         data = bytes(members.pop("data", b"null"))
         attributes = _decode(_encode(members))
