@@ -1,8 +1,8 @@
 """The DIRTHARA_MESSAGING setting, parsed once into typed objects. Nothing here imports what it names."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 from django.conf import settings as django_settings
 from django.core.signals import setting_changed
@@ -30,19 +30,29 @@ __all__ = [
 ]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_cached: list[Any] = []
+_caches: list[dict[tuple[object, ...], object]] = []
 
 
 def from_settings(function: _F) -> _F:
     """Cache what the function builds until a setting or a handler changes."""
-    cached: Any = cache(function)
-    _cached.append(cached)
-    return cached  # type: ignore[no-any-return]
+    built: dict[tuple[object, ...], object] = {}
+    _caches.append(built)
+
+    @wraps(function)
+    def cached(*arguments: object) -> object:
+        try:
+            return built[arguments]
+        except KeyError:
+            pass
+        # Threads that build at once all get the first result, which functools.cache does not promise.
+        return built.setdefault(arguments, function(*arguments))
+
+    return cast(_F, cached)
 
 
 def reset() -> None:
-    for function in _cached:
-        function.cache_clear()
+    for built in _caches:
+        built.clear()
 
 
 @receiver(setting_changed)

@@ -1,9 +1,11 @@
+import threading
 from datetime import timedelta
 
 import pytest
 
-from dirthara_messaging.conf import Policy, get_settings
+from dirthara_messaging.conf import Policy, from_settings, get_settings
 from dirthara_messaging.exceptions import ConfigurationError
+from dirthara_messaging.testing.stores import at_once
 
 
 def test_every_key_is_optional(settings):
@@ -15,6 +17,16 @@ def test_every_key_is_optional(settings):
     assert 20 * 3600 < sum(parsed.policy.retry_schedule) < 28 * 3600
     settings.DEBUG = True
     assert get_settings().environment == "dev"
+
+
+def test_threads_that_build_at_once_get_one_object():
+    all_inside = threading.Barrier(4, timeout=20)
+
+    @from_settings
+    def build():
+        return [all_inside.wait()]
+
+    assert len({id(each) for each in at_once(4, lambda _: build())}) == 1
 
 
 def test_it_is_parsed_once_and_again_when_overridden(configure):
