@@ -11,7 +11,7 @@ from django.db import transaction
 from dirthara_messaging import outbox
 from dirthara_messaging.schema import MESSAGE_TABLE, Phase
 
-from ..contenders.outbox import Order
+from ..contenders.outbox import Order, routed
 from ..harness.arrivals import BenchmarkError, arrived, payload
 from ..harness.bench import check_delivery, checked_drain
 from ..harness.databases import Database
@@ -136,3 +136,16 @@ def snapshot(bench, section):
     runs = {free: partial(run, nullcontext, "drain"), held: partial(run, _old_snapshot, "snapshot")}
     table = section.table(f"Drain of {count:,}", "messages/s", bench.alternate(runs, rounds=2), baseline=free)
     section.target("snapshot: the rate under an old snapshot", table.ratio(held, free), "at least", 0.8)
+
+    publisher = bench.outbox(database, ROUTES=routed(KEY="customer"))
+    for keys in (100, count):
+
+        def run_keyed(hold, keys=keys):
+            database.empty()
+            with hold(database):
+                publisher.call("fill", range(count), keys)
+                return checked_drain(dispatcher, database, range(count), profile=None)
+
+        runs = {free: partial(run_keyed, nullcontext), held: partial(run_keyed, _old_snapshot)}
+        table = section.table(f"With {keys:,} keys", "messages/s", bench.alternate(runs, rounds=1), baseline=free)
+        section.target(f"snapshot: the rate with {keys:,} keys", table.ratio(held, free), "at least", 0.8)
