@@ -40,7 +40,7 @@ def read_headers(stored: str) -> dict[str, str]:
 def new_message_id() -> str:
     """A UUIDv7, with the clock's fraction of a millisecond in rand_a (RFC 9562, method 3)."""
     milliseconds, fraction = divmod(time.time_ns(), 1_000_000)
-    clock = f"{milliseconds << 16 | 0x7000 | fraction * 4096 // 1_000_000:016x}"
+    clock = (milliseconds << 16 | 0x7000 | fraction * 4096 // 1_000_000).to_bytes(8).hex()
     noise = os.urandom(8)
     tail = noise.hex()
     return f"{clock[:8]}-{clock[8:12]}-{clock[12:]}-{'89ab'[noise[0] >> 6]}{tail[1:4]}-{tail[4:]}"

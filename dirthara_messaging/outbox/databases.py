@@ -33,7 +33,8 @@ def require_outbox_alias(alias: str) -> str:
 def in_transaction(connection: Connection) -> bool:
     """TestCase's own wrapping transaction does not count, so that a test fails where production would."""
     if connection.atomic_blocks:
-        return not all(block._from_testcase for block in connection.atomic_blocks)
+        # TestCase's blocks are the outermost ones.
+        return not connection.atomic_blocks[-1]._from_testcase
     return connection.connection is not None and not connection.autocommit
 
 

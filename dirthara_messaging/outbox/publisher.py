@@ -123,7 +123,7 @@ class Writer:
                     note="No destination or projection takes this event.",
                 )
         elif dedup_key is None:
-            self._insert([row, *(row._replace(destination=other.name) for other in destinations[1:])])
+            self._insert([row] + [row._replace(destination=other.name) for other in destinations[1:]])
         elif insert_once(self.store, row, self.due):
             self._announce([row])
 

@@ -40,15 +40,15 @@ def insert(
     """
     dialect = store.dialect
     # Columns that no row needs are left to their defaults, which is a good part of a publish's cost.
-    columns = "message_id, destination, name, version, size, payload"
+    columns, template = "message_id, destination, name, version, size, payload", "%s, %s, %s, %s, %s, %s"
     values: list[tuple[object, ...]]
-    if any(row.key or row.headers for row in rows):
+    if [row for row in rows if row.key or row.headers]:
         columns += f", {dialect.key}, headers, correlation_id, lane, in_order"
+        template += ", %s, %s, %s, %s, %s"
         ordered = due is None and phase is Phase.READY
         values = [(*row, lane_of(row.key), ordered) if row.key else (*row, None, False) for row in rows]
     else:
         values = [row[:6] for row in rows]
-    template = ", ".join(["%s"] * len(values[0]))
 
     shared: list[tuple[str, str, object]] = []
     if isinstance(due, datetime):

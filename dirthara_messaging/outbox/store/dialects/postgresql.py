@@ -66,8 +66,8 @@ class PostgreSQL(Dialect):
         )
 
     def insert(self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]]) -> int:
-        plain = not tail and not row.strip("(%s, )")
-        if len(rows) < _COPY_FROM_ROWS or not plain or not hasattr(cursor.cursor, "copy"):
+        # COPY takes no expression and no ON CONFLICT.
+        if len(rows) < _COPY_FROM_ROWS or tail or row.strip("(%s, )") or not hasattr(cursor.cursor, "copy"):
             return super().insert(cursor, into, row, tail, rows)
         cursor.db.validate_no_broken_transaction()
         with cursor.db.wrap_database_errors, cursor.copy(f"COPY {into} FROM STDIN") as copy:
