@@ -7,10 +7,12 @@ from dirthara_messaging.models import fields
 
 def tune_storage(apps: Any, schema_editor: Any) -> None:
     # With room on the page for a second copy of each row, a claim touches no index.
-    # Vacuuming early keeps the due index short when most of the table is delivered rows.
+    # Vacuuming early keeps the due index short when most of the table is delivered rows,
+    # and at its default throttle autovacuum falls ever further behind a busy outbox.
     if schema_editor.connection.vendor == "postgresql":
         schema_editor.execute(
-            "ALTER TABLE dirthara_outbox_message SET (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.05)"
+            "ALTER TABLE dirthara_outbox_message"
+            " SET (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 0)"
         )
 
 
