@@ -150,6 +150,10 @@ class WebhookTransport(Transport):
         with suppress(BrokenPipeError, ConnectionResetError):
             connection.request("POST", self._target, body, headers, preload_content=False, decode_content=False)
         reply = connection.getresponse()
+        # Headers that were cut off can look complete, and are no answer.
+        if time.monotonic() >= deadline:
+            reply.close()
+            raise TimeoutError
         # The status is the answer. The rest is read only so that the connection can be used again.
         try:
             reusable = len(reply.read(MAX_REPLY_BYTES)) < MAX_REPLY_BYTES

@@ -138,11 +138,15 @@ def test_a_status_line_that_trickles_is_an_outage_at_the_deadline(send, endpoint
         send(timeout=0.3)
 
 
-@pytest.mark.parametrize("rest", [b"X-Slow: ", b"Content-Length: 50000\r\n\r\n"])
-def test_what_trickles_after_the_status_is_cut_off_and_the_status_stands(send, endpoint, rest):
+@pytest.mark.parametrize(
+    ("rest", "error", "text"),
+    [(b"X-Slow: ", TransportUnavailable, "no reply in 1 s"), (b"Content-Length: 50000\r\n\r\n", MessageRefused, "400")],
+    ids=["headers", "body"],
+)
+def test_a_reply_that_trickles_is_cut_off_and_counts_once_its_headers_are_whole(send, endpoint, rest, error, text):
     endpoint.respond = trickle(b"HTTP/1.1 400 No\r\n" + rest)
     started = time.monotonic()
-    with pytest.raises(MessageRefused, match="400"):
+    with pytest.raises(error, match=text):
         send(timeout=1)
     assert time.monotonic() - started < 10
     endpoint.respond = lambda request: request.answer(200)
