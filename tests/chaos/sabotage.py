@@ -8,7 +8,7 @@ _OUTBOX = "dirthara_messaging.outbox"
 def fencing():
     """A dispatcher that has lost its lease neither notices nor is refused."""
 
-    def touch(store, claim, row_id, change):
+    def touch(store, claim, row_id, change, **_):
         store.run(f"UPDATE {store.dialect.table()} SET {change} WHERE id = {row_id}")
         return True
 

@@ -119,6 +119,10 @@ class Dialect(ABC):
         """SQL for a dispatcher's own new connection, where begin() cannot set the limits."""
         return None
 
+    def commit_with(self, connection: Connection, update: str) -> bool | None:
+        """In one round trip, run the UPDATE and commit if it changed a row. None, with nothing run, if unable to."""
+        return None
+
     def limit_idling(self, seconds: float) -> str:
         """A true `AND` term by which the server ends this transaction once idle, where no session limit does."""
         return ""

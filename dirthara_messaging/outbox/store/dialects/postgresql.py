@@ -102,5 +102,26 @@ class PostgreSQL(Dialect):
             driver.cancel_safe(timeout=1) if hasattr(driver, "cancel_safe") else driver.cancel()
         self.stop_waiting(connection)
 
+    def commit_with(self, connection: Connection, update: str) -> bool | None:
+        # psycopg2 keeps its own record of the transaction, and would commit again.
+        if (libpq := getattr(connection.connection, "pgconn", None)) is None:
+            return None
+        driver = connection.Database
+        # The driver begins with the first statement. If there was none, the UPDATE is the whole transaction.
+        begun = libpq.transaction_status != driver.pq.TransactionStatus.IDLE
+        if begun:
+            # Only an error keeps the COMMIT from running. The alias explains it in the server's log.
+            update = (
+                f"WITH marked AS ({update} RETURNING 1) SELECT 1 / count(*) AS fails_if_taken_over FROM marked; COMMIT"
+            )
+        with connection.wrap_database_errors:
+            result = libpq.exec_(update.encode())
+            if result.status == driver.pq.ExecStatus.COMMAND_OK:
+                return begun or result.command_tuples == 1
+            error = driver.errors.error_from_result(result)
+            if isinstance(error, driver.errors.DivisionByZero) and not error.diag.context:
+                return False
+            raise error
+
     def limit_idling(self, seconds: float) -> str:
         return f" AND set_config('idle_in_transaction_session_timeout', '{math.ceil(seconds)}s', true) IS NOT NULL"
