@@ -2,12 +2,13 @@
 
 import contextvars
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
 from asgiref.sync import sync_to_async
 from django.core.management import call_command
-from django.db import IntegrityError, connection, transaction
+from django.db import IntegrityError, connection, connections, transaction
 from django.utils import timezone, translation
 
 from dirthara_messaging import message_handler
@@ -125,6 +126,57 @@ def test_an_error_swallowed_in_raw_sql_is_a_failed_attempt(run_between_neighbour
             cursor.execute("SELECT 1 / 0")
 
     assert (run_between_neighbours(swallow).state, effects()) == ("failed", [0, 1, 3])
+
+
+@pytest.mark.only_on("postgresql", "mysql")
+@pytest.mark.parametrize("writes", [True, False])
+def test_a_handler_whose_row_was_taken_over_commits_nothing(writes):
+    hooks = []
+
+    def take_over():
+        rows.update(lease_token=1)
+        connections.close_all()
+
+    @message_handler
+    def handle(task: Task):
+        transaction.on_commit(lambda: hooks.append(task))
+        if writes:
+            Effect.objects.create(number=task.number)
+        with ThreadPoolExecutor() as elsewhere:
+            elsewhere.submit(take_over).result()
+
+    commit([Task(1)])
+    dispatch()
+    row = rows.get()
+    assert (row.state, row.attempts, row.delivered_at, effects(), hooks) == ("processing", 0, None, [], [])
+
+
+def test_a_handler_without_queries_is_acknowledged_before_its_commit_hooks_run():
+    seen = []
+
+    @message_handler
+    def handle(task: Task):
+        transaction.on_commit(lambda: seen.append(rows.filter(delivered_at__isnull=False).count()))
+
+    commit([Task(1), Task(2), Task(3)])
+    dispatch()
+    assert (seen, rows.delivered().count()) == ([1, 2, 3], 3)
+
+
+@pytest.mark.only_on("postgresql")
+def test_a_division_by_zero_at_the_commit_is_the_handlers_failure(run_between_neighbours):
+    def defer_it():
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "CREATE TEMPORARY TABLE divisor (n int); CREATE FUNCTION pg_temp.divide() RETURNS trigger"
+                " AS 'BEGIN PERFORM 1 / NEW.n; RETURN NULL; END' LANGUAGE plpgsql;"
+                " CREATE CONSTRAINT TRIGGER late AFTER INSERT ON divisor INITIALLY DEFERRED"
+                " FOR EACH ROW EXECUTE FUNCTION pg_temp.divide(); INSERT INTO divisor VALUES (0)"
+            )
+
+    row = run_between_neighbours(defer_it)
+    assert (row.state, effects()) == ("failed", [0, 1, 3])
+    assert row.last_error.startswith("django.db.utils.DataError: division by zero")
 
 
 def test_a_commit_hook_that_raises_does_not_repeat_the_handler(run_between_neighbours, caplog):

@@ -89,15 +89,14 @@ class RawSql(DjangoContender):
 
 
 class RawSqlSingly(RawSql):
-    """The floor of a local handler: the same claim, and then a commit for each message."""
+    """The floor of a local handler: the same claim, then for each message one call of libpq that also commits."""
 
     def drain(self):
         with connection.cursor() as cursor:
             while rows := _claim(cursor):
                 for row in rows:
-                    with transaction.atomic():
-                        receive_json(row[-1].encode())
-                        cursor.execute(f"UPDATE floor_outbox SET state = 1 WHERE id = {row[0]}")
+                    receive_json(row[-1].encode())
+                    connection.connection.pgconn.exec_(b"UPDATE floor_outbox SET state = 1 WHERE id = %d" % row[0])
 
 
 def _claim(cursor):
