@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing, suppress
+from functools import partial
+from typing import TypeVar
 
 from django.db import Error, IntegrityError
 
@@ -15,7 +17,7 @@ from ..conf.problems import suggest
 from ..exceptions import ConfigurationError, DispatchError, OutboxDisabled, TransportUnavailable
 from ..registry import Catalog
 from ..text import describe
-from ..transports import Reader, Received
+from ..transports import Reader
 from ..transports.loading import build_reader
 from .databases import outbox_aliases, require_outbox_alias
 from .dispatcher.pool import Pool
@@ -23,10 +25,28 @@ from .inbox import Arrival, Inbox
 
 logger = logging.getLogger("dirthara_messaging")
 
+T = TypeVar("T")
+
 _WAIT_SECONDS = 0.25
 _MAX_PAUSE_SECONDS = 5
+# No second batch is held in memory beside one with more data than this.
+_READ_AHEAD_BYTES = 4_000_000
 # How long a stop waits for the batch under way. What is cut short was not acknowledged, and comes again.
 _GRACE_SECONDS = 5
+
+
+def _in_thread(name: str, work: Callable[[], T]) -> Future[T]:
+    """A daemon, unlike an executor's threads, which the interpreter would wait for at its exit."""
+    ended: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            ended.set_result(work())
+        except BaseException as error:
+            ended.set_exception(error)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return ended
 
 
 class Consumer:
@@ -53,18 +73,12 @@ class Consumer:
 
     def run(self, on_tick: Callable[[], object] = lambda: None) -> None:
         """The work is done in a thread, so that this one can end a silent database call, and can always stop."""
-        ended: Future[None] = Future()
 
         def work() -> None:
-            try:
-                with closing(self._pool.links[0]):
-                    self._work()
-            except BaseException as error:
-                ended.set_exception(error)
-            else:
-                ended.set_result(None)
+            with closing(self._pool.links[0]):
+                self._work()
 
-        threading.Thread(target=work, name=f"outbox source {self.source.name}", daemon=True).start()
+        ended = _in_thread(f"outbox source {self.source.name}", work)
         try:
             while not wait([ended], _WAIT_SECONDS).done:
                 if self._stop_by and time.monotonic() > self._stop_by:
@@ -94,26 +108,49 @@ class Consumer:
             self._pause(f'The source "{self.source.name}"', failure)
 
     def _consume(self, reader: Reader) -> None:
-        messages: Sequence[Received] = ()
+        arrivals: list[Arrival] = []
+        patience = 0.0
         while not self._stop_by:
-            # Straight after a batch there is no wait, so that --once ends promptly.
-            messages = reader.receive(self.batch_size, 0 if messages else 0.01 if self.once else _WAIT_SECONDS)
-            if messages:
-                if not self._store([self._inbox.read(message, reader.parse) for message in messages]):
+            if arrivals := arrivals or self._receive(reader, patience):
+                stored, arrivals = self._store_and_read_ahead(reader, arrivals)
+                if not stored:
                     return
                 reader.acknowledge()
+                # Straight after a batch there is no wait, so that --once ends promptly.
+                patience = 0
             elif self.once and reader.is_drained():
                 return
+            else:
+                patience = 0.01 if self.once else _WAIT_SECONDS
             if self._down_since is not None:
                 lasted, self._down_since = time.monotonic() - self._down_since, None
                 logger.warning('The source "%s" flows again after %.1f s.', self.source.name, lasted)
 
-    def _store(self, arrivals: Sequence[Arrival]) -> bool:
+    def _receive(self, reader: Reader, patience: float) -> list[Arrival]:
+        return [self._inbox.read(message, reader.parse) for message in reader.receive(self.batch_size, patience)]
+
+    def _store_and_read_ahead(self, reader: Reader, arrivals: list[Arrival]) -> tuple[bool, list[Arrival]]:
+        """Whether these were stored, and the next batch if it was read meanwhile."""
+        if not reader.reads_ahead or sum([each.rows[0].size for each in arrivals]) > _READ_AHEAD_BYTES:
+            return self._store(arrivals), []
+        # Begun any sooner, the parsing would hold the GIL while the database stood idle.
+        sent = threading.Event()
+        storing = _in_thread("outbox store", partial(self._store, arrivals, sent.set))
+        storing.add_done_callback(lambda _: sent.set())
+        sent.wait()
+        try:
+            following = self._receive(reader, 0)
+        finally:
+            stored = storing.result()
+        return stored, following
+
+    def _store(self, arrivals: Sequence[Arrival], on_rows_sent: Callable[[], None] = lambda: None) -> bool:
         """Keep trying, since no later batch may pass this one. False when stopped first."""
         clashes = 0
         while True:
             try:
                 with self._pool.borrow() as store:
+                    store.on_rows_sent = on_rows_sent
                     self.totals.update(self._inbox.store(store, arrivals))
                 return True
             except Error as error:

@@ -9,8 +9,8 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import NamedTuple
 
+import msgspec
 from django.db import router
 
 from ..conf import Destination, Problems, Source
@@ -39,7 +39,7 @@ MAX_INBOUND_HEADER_BYTES = 4 * MAX_HEADER_BYTES
 _OUTCOMES = {Phase.READY: "stored", Phase.DELIVERED: "ignored", Phase.FAILED: "malformed"}
 
 
-class Arrival(NamedTuple):
+class Arrival(msgspec.Struct, frozen=True, gc=False):
     """One received message, as the rows that it is to become."""
 
     message_id: str

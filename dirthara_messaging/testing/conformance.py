@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
@@ -215,6 +216,23 @@ class ReaderConformance(_Conformance):
         self._collect(lambda: first.receive(5, 0.1), 1)
         first.close()
         self.assertEqual(self._drain(self._reader()), bodies[len(done) :])
+
+    def test_reading_ahead_acknowledges_no_more_than_the_oldest_batch(self) -> None:
+        bodies = [b"%d" % number for number in range(20)]
+        self.put(bodies)
+        done = 0
+        # The second reader finds what the first left, and must read ahead through that too.
+        for _ in range(2):
+            reader = self._reader()
+            batches: list[list[Received]] = []
+            for _ in range(2 if reader.reads_ahead else 1):
+                batches.append(self._collect(partial(reader.receive, 4, 0.1), 1))
+            received = [message.body for batch in batches for message in batch]
+            self.assertEqual(received, bodies[done : done + len(received)])
+            reader.acknowledge()
+            reader.close()
+            done += len(batches[0])
+        self.assertEqual(self._drain(self._reader()), bodies[done:])
 
     def test_what_a_transport_writes_is_parsed(self) -> None:
         sent = make_envelope(key="k", version=2)

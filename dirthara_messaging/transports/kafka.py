@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import methodcaller
@@ -140,7 +141,18 @@ def _note(reports: dict[int, KafkaError | None], index: int, error: KafkaError |
     reports[index] = error
 
 
+def _message(record: Any, position: str) -> Received:
+    try:
+        headers = {name: as_text(value) for name, value in _headers_of(record) or () if value is not None}
+    except (SystemError, UnicodeDecodeError):
+        headers = {}
+    key = record.key()
+    return Received(record.value() or b"", headers, as_text(key) if key else None, position)
+
+
 class KafkaReader(Reader):
+    reads_ahead = True
+
     def __init__(self, *, config: Mapping[str, Any], topic: str, group: str | None = None, timeout: float = 10) -> None:
         self.topic = option("topic", topic, values.text)
         self._timeout = timeout_option(timeout)
@@ -151,7 +163,8 @@ class KafkaReader(Reader):
         self._failure: TransportUnavailable | None = None
         # The partitions that are ours and not read to their end. None until the group has shared them out.
         self._unfinished: set[int] | None = None
-        self._offsets: dict[int, int] = {}
+        # For each batch, the next offset of each of its partitions.
+        self._unacknowledged: deque[dict[int, int]] = deque()
 
     def receive(self, limit: int, wait: float) -> Sequence[Received]:
         try:
@@ -163,32 +176,25 @@ class KafkaReader(Reader):
             raise _outage(error.args[0]) from None
         if self._failure:
             raise self._failure
-        self._offsets = {}
-        return [self._message(record) for record in records if self._is_message(record)]
-
-    def _is_message(self, record: Any) -> bool:
-        error, partition = record.error(), record.partition()
-        if error is None:
-            self._offsets[partition] = record.offset() + 1
-            if self._unfinished is not None:
-                self._unfinished.add(partition)
-        elif error.code() != KafkaError._PARTITION_EOF:
-            raise _outage(error)
-        elif self._unfinished:
-            self._unfinished.discard(partition)
-        return error is None
-
-    def _message(self, record: Any) -> Received:
-        try:
-            headers = {name: as_text(value) for name, value in _headers_of(record) or () if value is not None}
-        except (SystemError, UnicodeDecodeError):
-            headers = {}
-        key = record.key()
-        position = f"{record.partition()}:{record.offset()}"
-        return Received(record.value() or b"", headers, as_text(key) if key else None, position)
+        messages, offsets = [], {}
+        for record in records:
+            partition = record.partition()
+            if (event := record.error()) is None:
+                offset = record.offset()
+                offsets[partition] = offset + 1
+                messages.append(_message(record, f"{partition}:{offset}"))
+                if self._unfinished is not None:
+                    self._unfinished.add(partition)
+            elif event.code() != KafkaError._PARTITION_EOF:
+                raise _outage(event)
+            elif self._unfinished:
+                self._unfinished.discard(partition)
+        if offsets:
+            self._unacknowledged.append(offsets)
+        return messages
 
     def acknowledge(self) -> None:
-        offsets = [TopicPartition(self.topic, partition, offset) for partition, offset in self._offsets.items()]
+        offsets = [TopicPartition(self.topic, *each) for each in self._unacknowledged.popleft().items()]
         try:
             # A commit that is lost only makes repeats, and close() waits for those that are under way.
             self._consumer.commit(offsets=offsets, asynchronous=True)

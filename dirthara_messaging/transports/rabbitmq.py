@@ -136,6 +136,8 @@ class RabbitMQTransport(PipelinedTransport):
 
 
 class RabbitMQReader(Reader):
+    reads_ahead = True
+
     def __init__(
         self,
         *,
@@ -156,7 +158,7 @@ class RabbitMQReader(Reader):
         self._session: Session | None = None
         self._arrived: deque[tuple[int, Received]] = deque()
         self._cancelled = False
-        self._last_tag = 0
+        self._last_tags: deque[int] = deque()
 
     def receive(self, limit: int, wait: float) -> Sequence[Received]:
         session, arrived = self._session or self._connect(limit), self._arrived
@@ -169,13 +171,13 @@ class RabbitMQReader(Reader):
             session.turn()
         batch = [arrived.popleft() for _ in range(min(limit, len(arrived)))]
         if batch:
-            self._last_tag = batch[-1][0]
+            self._last_tags.append(batch[-1][0])
         return [message for _, message in batch]
 
     def acknowledge(self) -> None:
         session = self._renewed()
         session.wait(lambda: session.channel.is_open)
-        session.channel.basic_ack(self._last_tag, multiple=True)
+        session.channel.basic_ack(self._last_tags.popleft(), multiple=True)
         session.turn()
 
     def is_drained(self) -> bool:
@@ -191,7 +193,7 @@ class RabbitMQReader(Reader):
         self._session = session = Session(self._parameters, time.monotonic() + self._timeout)
         session.open_channel()
         session.declare(self.exchange, self.queue, self.routing_keys)
-        # The next batch travels while this one is stored.
+        # The next batch travels while this one is read.
         session.call("basic_qos", prefetch_count=min(2 * limit, 65_535))
         session.channel.add_on_cancel_callback(lambda _: setattr(self, "_cancelled", True))
         try:

@@ -12,6 +12,9 @@ class Reader(ABC):
     Any method that talks to the broker may raise TransportUnavailable. The reader is then closed and built anew.
     """
 
+    # Whether receive() may be called for the next batch while one still awaits its acknowledge().
+    reads_ahead = False
+
     @abstractmethod
     def receive(self, limit: int, wait: float) -> Sequence[Received]:
         """Up to `limit` messages in the broker's order, waiting up to `wait` seconds for the first.
@@ -21,7 +24,7 @@ class Reader(ABC):
 
     @abstractmethod
     def acknowledge(self) -> None:
-        """Tell the broker that all of the last receive() is committed."""
+        """Tell the broker that the oldest batch which this reader has not yet acknowledged is committed."""
 
     def is_drained(self) -> bool:
         """Asked by --once after an empty receive(): whether that means that nothing is waiting."""

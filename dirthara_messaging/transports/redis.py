@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -119,6 +120,8 @@ class RedisReader(Reader):
     So a dead consumer's entries are taken over at once and in order. Taking a live one's only makes repeats.
     """
 
+    reads_ahead = True
+
     def __init__(
         self,
         *,
@@ -135,7 +138,7 @@ class RedisReader(Reader):
         self._timeout = timeout_option(timeout)
         self._server = _Server(url, secret_url)
         self._has_backlog = True
-        self._ids: list[bytes] = []
+        self._unacknowledged: deque[list[bytes]] = deque()
 
     def receive(self, limit: int, wait: float) -> Sequence[Received]:
         try:
@@ -144,16 +147,20 @@ class RedisReader(Reader):
             except redis.ResponseError as error:
                 if not str(error).startswith(("NOGROUP", "UNBLOCKED")):
                     raise
+                if self._unacknowledged:
+                    # The old stream's ids must not be acknowledged in the new one.
+                    return []
                 self._create_group()
                 entries = self._entries(limit, wait)
         except (redis.RedisError, OSError) as error:
             raise _outage(error) from None
-        self._ids = [entry_id for entry_id, _ in entries]
+        if entries:
+            self._unacknowledged.append([entry_id for entry_id, _ in entries])
         return [self._message(entry_id, fields) for entry_id, fields in entries]
 
     def acknowledge(self) -> None:
         try:
-            self._run(("XACK", self.stream, self.group, *self._ids))
+            self._run(("XACK", self.stream, self.group, *self._unacknowledged.popleft()))
         except (redis.RedisError, OSError) as error:
             raise _outage(error) from None
 
@@ -161,26 +168,31 @@ class RedisReader(Reader):
         # No read blocks for more than a second.
         return self._server.run(commands, self._timeout + 1)
 
-    def _read(self, limit: int, start: str, *block: str | int) -> Command:
+    def _read(self, limit: int, start: bytes, *block: str | int) -> Command:
         return ("XREADGROUP", "GROUP", self.group, _CONSUMER, "COUNT", limit, *block, "STREAMS", self.stream, start)
 
     def _entries(self, limit: int, wait: float) -> list[Any]:
-        if self._has_backlog and (entries := self._backlog(limit)):
+        after = self._unacknowledged[-1][-1] if self._unacknowledged else b"0-0"
+        if self._has_backlog and (entries := self._backlog(limit, after)):
             return entries
         block = ("BLOCK", math.ceil(min(wait, 1) * 1000)) if wait else ()
-        new, (pending, oldest, *_) = self._run(self._read(limit, ">", *block), ("XPENDING", self.stream, self.group))
+        oldest_pending = ("XPENDING", self.stream, self.group, b"(" + after, "+", 1)
+        new, pending = self._run(self._read(limit, b">", *block), oldest_pending)
         entries = new[0][1] if new else []
-        self._has_backlog = bool(pending) and not (entries and entries[0][0] == oldest)
-        return self._backlog(limit) if self._has_backlog else entries
+        self._has_backlog = bool(pending) and not (entries and entries[0][0] == pending[0][0])
+        return self._backlog(limit, after) if self._has_backlog else entries
 
-    def _backlog(self, limit: int) -> list[Any]:
-        cursor, claimed = b"0", 0
-        while cursor != b"0-0" and claimed < limit:
+    def _backlog(self, limit: int, after: bytes) -> list[Any]:
+        # One more than the limit, as the claim begins with `after` itself.
+        cursor, claimed = after, 0
+        while claimed <= limit:
             claim = ("XAUTOCLAIM", self.stream, self.group, _CONSUMER, 0, cursor, "COUNT", limit, "JUSTID")
             cursor, ids, *deleted = self._run(claim)[0]
             claimed += len(ids)
             self._report_lost(deleted[0] if deleted else [])
-        entries: list[Any] = self._run(self._read(limit, "0"))[0][0][1]
+            if cursor == b"0-0":
+                break
+        entries: list[Any] = self._run(self._read(limit, after))[0][0][1]
         # Before 7.0 Redis leaves deleted entries pending, and any version may trim between the two commands.
         if lost := [entry_id for entry_id, fields in entries if fields is None]:
             self._report_lost(lost)

@@ -61,6 +61,30 @@ class ListReader(Reader):
             self.waiting.popleft()
 
 
+class AheadReader(ListReader):
+    reads_ahead = True
+    calls = None
+
+    def __init__(self):
+        self.sizes = deque()
+
+    def receive(self, limit, wait):
+        bodies = list(self.waiting)[sum(self.sizes) :][:limit]
+        if bodies and isinstance(bodies[0], Exception):
+            self.waiting.remove(bodies[0])
+            raise bodies[0]
+        if bodies:
+            self.sizes.append(len(bodies))
+            self.calls.append("receive")
+        return [Received(body) for body in bodies]
+
+    def acknowledge(self):
+        self.calls.append(rows.count())
+        connection.close()
+        for _ in range(self.sizes.popleft()):
+            self.waiting.popleft()
+
+
 class PlainReader(ListReader):
     def parse(self, message):
         return CloudEvent(id=str(json.loads(message.body)["number"]), source="till", type="job", data=message.body)
@@ -324,13 +348,46 @@ def failing_database(monkeypatch):
     return failures
 
 
+@pytest.fixture
+def calls(source, monkeypatch):
+    """A reader that reads ahead notes here each batch, and at each acknowledgement the number of committed rows."""
+    source(reader=AheadReader)
+    monkeypatch.setattr(AheadReader, "calls", [])
+    return AheadReader.calls
+
+
 @committed
-def test_once_leaves_the_messages_with_the_broker_when_the_database_fails(failing_database):
+def test_the_next_batch_is_read_before_one_is_acknowledged_and_stored_after(calls):
+    ListReader.waiting += map(event, range(50))
+    run("outbox_consume", "till", "--once", "--batch-size", "20")
+    assert calls == ["receive", "receive", 20, "receive", 40, 50]
+    assert [json.loads(row.payload)["number"] for row in rows.order_by("id")] == list(range(50))
+
+
+@committed
+def test_nothing_is_read_ahead_of_a_large_batch(calls):
+    ListReader.waiting += [event(n, data={"number": n, "padding": "x" * 850_000}) for n in range(10)]
+    run("outbox_consume", "till", "--once", "--batch-size", "5")
+    assert calls == ["receive", 5, "receive", 10]
+
+
+@committed
+def test_a_batch_whose_reader_fails_while_it_is_stored_comes_again_as_repeats(calls):
+    ListReader.waiting += [event(1), event(2), TransportUnavailable("away"), event(3)]
+    consumer = Consumer(get_catalog(), "till", batch_size=2)
+    consumer.run(lambda: ListReader.waiting or consumer.request_stop())
+    assert (rows.count(), +consumer.totals) == (3, {"stored": 3, "repeated": 2})
+
+
+@committed
+@pytest.mark.parametrize("reader", [ListReader, AheadReader])
+def test_once_leaves_the_messages_with_the_broker_when_the_database_fails(failing_database, calls, source, reader):
+    source(reader=reader)
     failing_database.append(OperationalError("gone"))
-    ListReader.waiting.append(event(1))
+    ListReader.waiting += map(event, range(3))
     with pytest.raises(CommandError, match='The database "default" is down'):
-        run("outbox_consume", "till", "--once")
-    assert (len(ListReader.waiting), rows.count()) == (1, 0)
+        run("outbox_consume", "till", "--once", "--batch-size", "1")
+    assert (len(ListReader.waiting), rows.count()) == (3, 0)
 
 
 @committed

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from dirthara_messaging.exceptions import MessageRefused, TransportUnavailable
@@ -102,6 +104,39 @@ def test_a_reader_never_passes_what_another_has_not_acknowledged(enter, stream):
     for expected in ([b"1", b"2", b"3"], [b"4"]):
         assert bodies(second, 3) == expected
         second.acknowledge()
+
+
+def test_a_batch_from_a_deleted_stream_acknowledges_nothing_in_the_new_one(enter, stream):
+    reader = enter(reader_of(stream))
+    stream.client.xadd(stream.name, {"event": b"old"}, id="1-1")
+    assert bodies(reader) == [b"old"]
+    stream.client.delete(stream.name)
+    stream.client.xadd(stream.name, {"event": b"new"}, id="1-1")
+    assert bodies(reader) == []
+    reader.acknowledge()
+    assert bodies(reader) == [b"new"]
+    assert stream.client.xpending(stream.name, "tests")["pending"] == 1
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_readers_that_read_ahead_and_die_among_strangers_store_in_order(enter, stream, seed):
+    chance, written, stored = random.Random(seed), [b"%d" % number for number in range(150)], {}
+    stream.put(*written)
+    stream.client.xgroup_create(stream.name, "tests", "0")
+    readers = [(enter(reader_of(stream)), []) for _ in range(3)]
+    while len(stored) < len(written):
+        place, action = chance.randrange(3), chance.random()
+        reader, batches = readers[place]
+        if action < 0.05:
+            readers[place] = (enter(reader_of(stream)), [])
+        elif action < 0.2:
+            stream.client.xreadgroup("tests", "stranger", {stream.name: ">"}, count=chance.randint(1, 4))
+        elif len(batches) == 2 or (batches and action < 0.4):
+            stored.update(dict.fromkeys(batches.pop(0)))
+            reader.acknowledge()
+        elif batch := bodies(reader, chance.randint(1, 4)):
+            batches.append(batch)
+    assert list(stored) == written
 
 
 def test_the_other_fields_of_an_entry_are_its_headers(enter, stream):

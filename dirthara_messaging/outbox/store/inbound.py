@@ -8,10 +8,9 @@ from .store import Store
 
 def stored_ids(store: Store, message_ids: Collection[str]) -> list[tuple[str, str]]:
     """The message id and destination of every row that has one of these ids."""
-    # The ids are our own UUIDs. As literals they cost a fraction of what parameters do.
-    listed = "','".join(message_ids)
+    dialect = store.dialect
     return store.rows(
-        f"SELECT {store.dialect.message_id}, destination FROM {MESSAGE_TABLE} WHERE message_id IN ('{listed}')"
+        f"SELECT {dialect.message_id}, destination FROM {MESSAGE_TABLE} WHERE {dialect.among_messages(message_ids)}"
     )
 
 

@@ -39,17 +39,6 @@ def insert(
     whose message id is there for that destination. `phase` and `note` store rows that are already finished.
     """
     dialect = store.dialect
-    # Columns that no row needs are left to their defaults, which is a good part of a publish's cost.
-    columns, template = "message_id, destination, name, version, size, payload", "%s, %s, %s, %s, %s, %s"
-    values: list[tuple[object, ...]]
-    if [row for row in rows if row.key or row.headers]:
-        columns += f", {dialect.key}, headers, correlation_id, lane, in_order"
-        template += ", %s, %s, %s, %s, %s"
-        ordered = due is None and phase is Phase.READY
-        values = [(*row, lane_of(row.key), ordered) if row.key else (*row, None, False) for row in rows]
-    else:
-        values = [row[:6] for row in rows]
-
     shared: list[tuple[str, str, object]] = []
     if isinstance(due, datetime):
         greatest = "MAX" if dialect.has_one_writer else "GREATEST"
@@ -62,16 +51,29 @@ def insert(
         shared += [("phase", "%s", phase.value), ("last_error", "%s", note)]
     if phase is Phase.DELIVERED:
         shared.append(("delivered_at", dialect.later(dialect.now), 0))
+
+    # Columns that no row needs are left to their defaults, which is a good part of a publish's cost.
+    columns, template = "message_id, destination, name, version, size, payload", "%s, %s, %s, %s, %s, %s"
+    same: tuple[object, ...] = ()
+    if has_extras := bool([row for row in rows if row.key or row.headers]):
+        columns += f", {dialect.key}, headers, correlation_id, lane, in_order"
+        template += ", %s, %s, %s, %s, %s"
     for column, sql, value in shared:
         columns += f", {column}"
         template += f", {sql}"
-        values = [(*row, value) for row in values]
+        same += (value,)
+    values: list[tuple[object, ...]]
+    if has_extras:
+        ordered, keyless = due is None and phase is Phase.READY, (None, False, *same)
+        values = [row + ((lane_of(row.key), ordered, *same) if row.key else keyless) for row in rows]
+    else:
+        values = [row[:6] + same for row in rows]
 
     tail = (
         dialect.ignore_conflict.format(column="id") if (deduplicated if skip_repeats is None else skip_repeats) else ""
     )
     with _Guard(store), store.connection.cursor() as cursor:
-        return dialect.insert(cursor, f"{MESSAGE_TABLE} ({columns})", f"({template})", tail, values)
+        return dialect.insert(cursor, f"{MESSAGE_TABLE} ({columns})", f"({template})", tail, values, store.on_rows_sent)
 
 
 def insert_once(store: Store, row: NewRow, due: float | datetime | None) -> int:

@@ -1,6 +1,6 @@
 """A connection with its dialect, and the outbox's kind of transaction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -10,6 +10,10 @@ from django.db.transaction import atomic
 from ...exceptions import ConfigurationError, OutboxNotMigrated
 from ...schema import DESTINATION_TABLE
 from .dialects import DIALECTS, Connection
+
+
+def _nothing() -> None:
+    pass
 
 
 class Store:
@@ -23,6 +27,8 @@ class Store:
         self.patience = patience
         # On a handler's connection: how long its transaction may stand idle before the server ends it.
         self.handler_seconds = handler_seconds
+        # Called during an insert, when what is left of it is mostly the database's work.
+        self.on_rows_sent: Callable[[], None] = _nothing
 
     @classmethod
     def using(cls, alias: str) -> "Store":

@@ -1,7 +1,7 @@
 import os
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
 from itertools import islice
@@ -78,6 +78,11 @@ class Dialect(ABC):
     def among(self, ids: Collection[int]) -> str:
         return f"id IN ({','.join(map(str, ids))})"
 
+    def among_messages(self, message_ids: Collection[str]) -> str:
+        # The ids are our own UUIDs. As literals they cost a fraction of what parameters do.
+        listed = "','".join(message_ids)
+        return f"message_id IN ('{listed}')"
+
     def after(self, due_at: datetime, row_id: int) -> tuple[str, list[object]]:
         return "(due_at, id) > (%s, %s)", [self.time_value(due_at), row_id]
 
@@ -98,8 +103,11 @@ class Dialect(ABC):
             )
             yield " UNION ALL ".join(selects), [*params, destination] * len(chunk)
 
-    def insert(self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]]) -> int:
+    def insert(
+        self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]], on_sent: Callable[[], None]
+    ) -> int:
         values = ",".join([row] * len(rows))
+        on_sent()
         cursor.execute(f"INSERT INTO {into} VALUES {values}{tail}", [value for each in rows for value in each])
         return int(cursor.rowcount)
 

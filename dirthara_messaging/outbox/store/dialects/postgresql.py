@@ -1,5 +1,5 @@
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -50,6 +50,10 @@ class PostgreSQL(Dialect):
             return f"(id BETWEEN {first} AND {last})"
         return f"id = ANY({_array(ids)})"
 
+    def among_messages(self, message_ids: Collection[str]) -> str:
+        # Behind a subquery, the planner does not weigh each id.
+        return f"message_id = ANY((SELECT '{{{','.join(message_ids)}}}'::uuid[])::uuid[])"
+
     def equal_by_id(self, column: str) -> tuple[str, tuple[str, ...]]:
         # It takes no hints, and for `column = value ORDER BY id` it may walk the primary key.
         return f"{column} = ANY(ARRAY[%s])", (column, "id")
@@ -65,14 +69,17 @@ class PostgreSQL(Dialect):
             [*params, destination],
         )
 
-    def insert(self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]]) -> int:
+    def insert(
+        self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]], on_sent: Callable[[], None]
+    ) -> int:
         # COPY takes no expression and no ON CONFLICT.
         if len(rows) < _COPY_FROM_ROWS or tail or row.strip("(%s, )") or not hasattr(cursor.cursor, "copy"):
-            return super().insert(cursor, into, row, tail, rows)
+            return super().insert(cursor, into, row, tail, rows, on_sent)
         cursor.db.validate_no_broken_transaction()
         with cursor.db.wrap_database_errors, cursor.copy(f"COPY {into} FROM STDIN") as copy:
             for each in rows:
                 copy.write_row(each)
+            on_sent()
         return len(rows)
 
     def is_conflict(self, error: BaseException) -> bool:
@@ -117,7 +124,7 @@ class PostgreSQL(Dialect):
         with connection.wrap_database_errors:
             result = libpq.exec_(update.encode())
             if result.status == driver.pq.ExecStatus.COMMAND_OK:
-                return begun or result.command_tuples == 1
+                return bool(begun or result.command_tuples == 1)
             error = driver.errors.error_from_result(result)
             if isinstance(error, driver.errors.DivisionByZero) and not error.diag.context:
                 return False
