@@ -146,8 +146,10 @@ class Claimer:
         dialect, destination, source = store.dialect, self.scope.destination, self.source
         token = secrets.randbits(63)
         chosen = f"WHERE {dialect.among(choice.taken)}"
+        # Only a keyed row can have been held. SQLite rewrites an index for any column that is named, changed or not.
+        ready = "" if set(choice.taken.values()) == {None} else f"phase = {Phase.READY:d}, "
         update = (
-            f"UPDATE {dialect.table()} SET phase = {Phase.READY:d}, lease_token = {token}, claims = claims + 1,"
+            f"UPDATE {dialect.table()} SET {ready}lease_token = {token}, claims = claims + 1,"
             f" lease_until = {dialect.later(dialect.now)}, worker = %s {chosen}"
         )
         columns = (

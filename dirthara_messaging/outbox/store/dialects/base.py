@@ -16,6 +16,13 @@ Connection = Any
 LOCK_WAIT_SECONDS = 2
 
 
+def as_range(ids: Collection[int]) -> str | None:
+    """Ids without a gap, as a backlog's often are, take one descent of the index instead of one each."""
+    if len(ids) > 1 and (last := max(ids)) - (first := min(ids)) + 1 == len(ids) == len(set(ids)):
+        return f"(id BETWEEN {first} AND {last})"
+    return None
+
+
 class Dialect(ABC):
     now: str
     key = '"key"'

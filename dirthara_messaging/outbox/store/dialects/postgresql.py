@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ....schema import MESSAGE_TABLE
-from .base import LOCK_WAIT_SECONDS, Connection, Dialect
+from .base import LOCK_WAIT_SECONDS, Connection, Dialect, as_range
 
 _COPY_FROM_ROWS = 16
 
@@ -45,10 +45,7 @@ class PostgreSQL(Dialect):
         ]
 
     def among(self, ids: Collection[int]) -> str:
-        # Ids without a gap, as a backlog's often are, take one descent of the index instead of one each.
-        if len(ids) > 1 and (last := max(ids)) - (first := min(ids)) + 1 == len(ids) == len(set(ids)):
-            return f"(id BETWEEN {first} AND {last})"
-        return f"id = ANY({_array(ids)})"
+        return as_range(ids) or f"id = ANY({_array(ids)})"
 
     def among_messages(self, message_ids: Collection[str]) -> str:
         # Behind a subquery, the planner does not weigh each id.

@@ -5,7 +5,7 @@ from typing import Any
 from django.db import OperationalError
 
 from ....schema import MESSAGE_TABLE
-from .base import Connection, Dialect
+from .base import Connection, Dialect, as_range
 
 # Times compare as text, so the clock's three decimals are padded to the six that Django writes.
 _FORMAT = "'%%Y-%%m-%%d %%H:%%M:%%f000'"
@@ -30,6 +30,8 @@ class SQLite(Dialect):
         return f"{MESSAGE_TABLE} INDEXED BY {index}" if index else f"{MESSAGE_TABLE} NOT INDEXED"
 
     def among(self, ids: Collection[int]) -> str:
+        if condition := as_range(ids):
+            return condition
         # With statistics from when the table was small, SQLite would scan all of it rather than look up each id.
         return f"({super().among(ids)} AND id BETWEEN {min(ids, default=0)} AND {max(ids, default=0)})"
 
