@@ -14,6 +14,10 @@ def tune_storage(apps: Any, schema_editor: Any) -> None:
             "ALTER TABLE dirthara_outbox_message"
             " SET (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 0)"
         )
+        # Settling adds a second entry for each row beside its first. Without room, it would split every page.
+        # Deferred, as Django makes the unique index last.
+        for index in ("dirthara_outbox_message_pkey", "dirthara_outbox_once"):
+            schema_editor.deferred_sql.append(f"ALTER INDEX {index} SET (fillfactor = 45)")
 
 
 class Migration(migrations.Migration):
@@ -54,29 +58,30 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="OutboxMessage",
             fields=[
+                # Columns of fixed width come first, and then the indexed ones, which PostgreSQL so finds sooner.
                 ("id", models.BigAutoField(primary_key=True, serialize=False)),
                 ("message_id", fields.MessageIdField(verbose_name="message id")),
-                ("destination", fields.ExactCharField(max_length=150, verbose_name="destination")),
-                ("name", fields.ExactCharField(max_length=200, verbose_name="name")),
+                ("created_at", fields.UTCDateTimeField(db_default=fields.UTCNow(), verbose_name="created at")),
+                ("due_at", fields.UTCDateTimeField(db_default=fields.UTCNow(), verbose_name="due at")),
                 ("version", models.IntegerField(db_default=1, verbose_name="version")),
-                ("key", fields.ExactCharField(blank=True, max_length=1000, null=True, verbose_name="key")),
+                ("attempts", models.IntegerField(db_default=0, verbose_name="attempts")),
+                ("size", models.IntegerField(verbose_name="payload bytes")),
+                ("phase", models.SmallIntegerField(db_default=0)),
+                ("claims", models.SmallIntegerField(db_default=0)),
+                ("in_order", models.BooleanField(db_default=False)),
+                ("deduplicated", models.BooleanField(db_default=False)),
+                ("destination", fields.ExactCharField(max_length=150, verbose_name="destination")),
+                ("lane", models.BigIntegerField(blank=True, null=True)),
                 (
                     "correlation_id",
                     fields.ExactCharField(blank=True, max_length=200, null=True, verbose_name="correlation id"),
                 ),
-                ("created_at", fields.UTCDateTimeField(db_default=fields.UTCNow(), verbose_name="created at")),
-                ("phase", models.SmallIntegerField(db_default=0)),
-                ("due_at", fields.UTCDateTimeField(db_default=fields.UTCNow(), verbose_name="due at")),
-                ("delivered_at", fields.UTCDateTimeField(blank=True, null=True, verbose_name="delivered at")),
-                ("attempts", models.IntegerField(db_default=0, verbose_name="attempts")),
-                ("lane", models.BigIntegerField(blank=True, null=True)),
-                ("in_order", models.BooleanField(db_default=False)),
-                ("deduplicated", models.BooleanField(db_default=False)),
                 ("lease_token", models.BigIntegerField(blank=True, null=True)),
                 ("lease_until", fields.UTCDateTimeField(blank=True, null=True, verbose_name="lease until")),
+                ("delivered_at", fields.UTCDateTimeField(blank=True, null=True, verbose_name="delivered at")),
+                ("name", fields.ExactCharField(max_length=200, verbose_name="name")),
+                ("key", fields.ExactCharField(blank=True, max_length=1000, null=True, verbose_name="key")),
                 ("worker", fields.ExactCharField(blank=True, max_length=100, null=True, verbose_name="worker")),
-                ("claims", models.SmallIntegerField(db_default=0)),
-                ("size", models.IntegerField(verbose_name="payload bytes")),
                 ("headers", fields.HeadersField(blank=True, null=True, verbose_name="headers")),
                 ("payload", fields.ExactTextField(verbose_name="payload")),
                 (

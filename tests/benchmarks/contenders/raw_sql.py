@@ -52,6 +52,9 @@ class RawSql(DjangoContender):
                 f" leased_until bigint NOT NULL DEFAULT 0, due_at {moment} NOT NULL DEFAULT CURRENT_TIMESTAMP){storage}"
             )
             cursor.execute("CREATE INDEX floor_due ON floor_outbox (state, destination, due_at, id)")
+            if connection.vendor == "postgresql":
+                for index in ("floor_outbox_pkey", "floor_outbox_message_id_key"):
+                    cursor.execute(f"ALTER INDEX {index} SET (fillfactor = 45)")
 
     def publish(self, number):
         with connection.cursor() as cursor:
