@@ -32,6 +32,7 @@ class Migration(migrations.Migration):
                 ("name", fields.ExactCharField(max_length=150, primary_key=True, serialize=False)),
                 ("down_since", fields.UTCDateTimeField(blank=True, null=True)),
                 ("pruned_until", fields.UTCDateTimeField(blank=True, null=True)),
+                ("replays", models.BigIntegerField(db_default=0)),
                 ("last_error", fields.ExactTextField(blank=True, db_default=fields.EmptyText())),
             ],
             options={

@@ -12,6 +12,8 @@ class OutboxDestination(models.Model):
     down_since = UTCDateTimeField(null=True, blank=True)
     # Delivered rows up to this time may be gone, so the table no longer shows all that the destination has had.
     pruned_until = UTCDateTimeField(null=True, blank=True)
+    # Counts each time that delivered rows went back into their lanes, under their old ids.
+    replays = models.BigIntegerField(db_default=0)
     last_error = ExactTextField(db_default=EmptyText(), blank=True)
 
     class Meta:

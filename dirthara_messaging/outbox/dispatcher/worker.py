@@ -114,7 +114,8 @@ class Worker:
             return
         complete = len(batch.delivered) == len(claim.ids)
         self.settler.settle(batch, in_background=complete and self._overlaps and len(claim.ids) >= _OVERLAP_ROWS)
-        if not complete:
+        if len(batch.delivered) + len(batch.errors) < len(claim.ids):
+            # The rest were released behind the position.
             self.claimer.rewind()
         # As at the end of a request, for the connections that user code opened.
         connections.close_all()

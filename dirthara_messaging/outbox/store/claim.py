@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -12,9 +12,13 @@ from ...schema import Phase
 from . import lanes
 from .choice import Candidate, Choice, choose, lane_depths
 from .due import Scope, having_rows
+from .floors import Floors
 from .store import Store
 
 RESCAN_SECONDS = 1.0
+# An old snapshot makes each rescan longer than the last, so they are kept to this share of the time.
+RESCAN_SHARE = 0.05
+MAX_RESCAN_SECONDS = 30.0
 # How many rows of blocked lanes one claim may hold.
 HOLD_WINDOW = 2_000
 
@@ -30,6 +34,8 @@ class Claim:
     abandoned: int
     # On the monotonic clock: no later than the moment at which the lease began.
     leased_at: float
+    # Lane -> its floor when the claim was made.
+    floors: dict[int, int]
 
 
 class _Wish(NamedTuple):
@@ -41,13 +47,15 @@ class _Wish(NamedTuple):
     admit: Callable[[], bool]
     # An SQL condition that leaves out rows which are as good as gone.
     remaining: str
+    # The ids of those rows.
+    unsettled: Sequence[int]
 
 
 class Claimer:
     """Claims for one worker.
 
     Each claim resumes where the last ended, because an old snapshot keeps dead index entries alive on
-    PostgreSQL. Rows that appear behind that position are found by a rescan from the start, made each second
+    PostgreSQL. Rows that appear behind that position are found by a rescan from the start, made about each second
     and before the claimer reports that nothing is due.
     """
 
@@ -57,8 +65,9 @@ class Claimer:
         self.worker = worker
         self.lease_seconds = lease_seconds
         self._position: tuple[datetime, int] | None = None
-        self._rescanned_at = self._looked_past_at = float("-inf")
+        self._rescan_at = self._looked_past_at = float("-inf")
         self._expect_keys = False
+        self._floors = Floors()
         # Whether the last claim, though empty, held rows and so may have uncovered others.
         self.made_way = False
 
@@ -82,11 +91,13 @@ class Claimer:
             self.made_way = False
             return None
         now = time.monotonic()
-        if now - self._rescanned_at > RESCAN_SECONDS:
+        if now > self._rescan_at:
             self.rewind()
         remaining = f" AND COALESCE(lease_token, -1) <> {after.token}" if after else ""
         only = remaining + (f" AND NOT {store.dialect.among(avoid)}" if avoid else "")
-        wish = _Wish(limit, max(limit, HOLD_WINDOW) if self.made_way else limit, only, avoid, admit, remaining)
+        window = max(limit, HOLD_WINDOW) if self.made_way else limit
+        wish = _Wish(limit, window, only, avoid, admit, remaining, after.ids if after else ())
+        self._floors.prove(store)
         resumed = self._position is not None
         claim, choice = self._try(store, wish)
         if not claim and not choice.held and resumed:
@@ -102,25 +113,23 @@ class Claimer:
 
     def _try(self, store: Store, wish: _Wish) -> tuple[Claim | None, Choice]:
         started = time.monotonic()
-        if self._position is None:
-            self._rescanned_at = started
         with store.transaction():
             # The lock must come before the row locks, or two claims could wait for each other.
             locked = self._expect_keys
             if locked:
-                store.lock_destination(self.scope.destination)
+                self._floors.lock(store, self.scope.destination)
             candidates = self._candidates(store, wish.window, wish.only)
             depths = lane_depths(candidates, wish.limit)
             if candidates:
                 self._expect_keys = bool(depths)
             if locked or not depths:
-                fronts = lanes.read_fronts(store, self.scope, depths, wish.remaining) if depths else []
+                fronts, floors = self._fronts(store, candidates, depths, wish) if depths else ([], {})
                 choice = choose(candidates, fronts, wish.limit, wish.avoid)
                 if not choice.abandoned or wish.admit():
                     if choice.held:
                         lanes.hold(store, choice.held)
                     self._advance(store, candidates, choice)
-                    return (self._lease(store, choice, started) if choice.taken else None), choice
+                    return (self._lease(store, choice, started, floors) if choice.taken else None), choice
                 wish = wish._replace(only=f"{wish.only} AND claims = 0")
         return self._try(store, wish)
 
@@ -129,11 +138,24 @@ class Claimer:
         if self._position:
             condition, position = store.dialect.after(*self._position)
             only, params = f"{only} AND {condition}", params + position
-        return store.rows(
+        started = time.monotonic()
+        candidates = store.rows(
             f"SELECT id, CASE WHEN in_order THEN lane END, size, claims, {store.dialect.time_text('due_at')}"
             f" {source}{only} ORDER BY due_at, id LIMIT {window}{store.dialect.skip_locked}",
             params,
         )
+        if not self._position:
+            ended = time.monotonic()
+            self._rescan_at = ended + max(RESCAN_SECONDS, min((ended - started) / RESCAN_SHARE, MAX_RESCAN_SECONDS))
+        return candidates
+
+    def _fronts(
+        self, store: Store, candidates: list[Candidate], depths: Mapping[int, int], wish: _Wish
+    ) -> tuple[list[lanes.LaneRow], dict[int, int]]:
+        floors = self._floors.under(candidates)
+        fronts = lanes.read_fronts(store, self.scope, depths, floors, wish.remaining)
+        self._floors.lift(fronts, wish.unsettled)
+        return fronts, floors
 
     def _advance(self, store: Store, candidates: list[Candidate], choice: Choice) -> None:
         if choice.abandoned or not choice.passed:
@@ -142,7 +164,7 @@ class Claimer:
         row_id, *_, due_at = candidates[choice.passed - 1]
         self._position = (datetime.fromisoformat(due_at), row_id)
 
-    def _lease(self, store: Store, choice: Choice, started: float) -> Claim:
+    def _lease(self, store: Store, choice: Choice, started: float, floors: dict[int, int]) -> Claim:
         dialect, destination, source = store.dialect, self.scope.destination, self.source
         token = secrets.randbits(63)
         chosen = f"WHERE {dialect.among(choice.taken)}"
@@ -177,4 +199,5 @@ class Claimer:
             )
             for _, message_id, name, version, key, payload, headers, created_at, attempts in rows
         ]
-        return Claim(destination, token, [row[0] for row in rows], envelopes, choice.taken, choice.abandoned, started)
+        ids = [row[0] for row in rows]
+        return Claim(destination, token, ids, envelopes, choice.taken, choice.abandoned, started, floors)

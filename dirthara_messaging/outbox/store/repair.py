@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ...schema import DUE_INDEX, NO_RECEIVER, Phase
+from ...schema import DESTINATION_TABLE, DUE_INDEX, NO_RECEIVER, Phase
 from . import lanes
 from .settle import NO_LEASE
 from .store import Store
@@ -50,9 +50,11 @@ def apply(store: Store, repair: Repair, destination: str, ids: Collection[int]) 
         if fitted and repair.change:
             change = repair.change.format(now=dialect.now)
             store.run(f"UPDATE {dialect.table()} SET {change} WHERE {dialect.among(fitted)}")
+            if repair is REPLAY:
+                store.run(f"UPDATE {DESTINATION_TABLE} SET replays = replays + 1 WHERE name = %s", [destination])
         elif fitted:
             store.run(f"{dialect.delete} WHERE {dialect.among(fitted)}")
-            lanes.wake_heads(store, destination, {lane for _, lane in rows if lane is not None})
+            lanes.wake_heads(store, destination, {lane for _, lane in rows if lane is not None}, {})
     return fitted
 
 

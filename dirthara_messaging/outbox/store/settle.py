@@ -124,7 +124,7 @@ def settle(
             # Taken last, and kept until the commit: a claim that held a row behind ours has committed by now,
             # and a later one sees ours gone. No claim waits for a leased row, so this cannot deadlock with one.
             store.lock_destination(claim.destination)
-            settlement.woken = lanes.wake_heads(store, claim.destination, advanced)
+            settlement.woken = lanes.wake_heads(store, claim.destination, advanced, claim.floors)
     return settlement
 
 

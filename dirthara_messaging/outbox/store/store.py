@@ -66,12 +66,16 @@ class Store:
                     cursor.execute("ROLLBACK")
                 raise
 
-    def lock_destination(self, name: str) -> None:
-        """Until the transaction ends, nobody else claims, settles or repairs this destination's keyed rows."""
-        if not self.rows(f"SELECT 1 FROM {DESTINATION_TABLE} WHERE name = %s{self.dialect.for_update}", [name]):
+    def lock_destination(self, name: str, columns: str = "1") -> Any:
+        """Until the transaction ends, nobody else claims, settles or repairs this destination's keyed rows.
+
+        Returns those columns of the destination's row.
+        """
+        query = f"SELECT {columns} FROM {DESTINATION_TABLE} WHERE name = %s{self.dialect.for_update}"
+        while not (rows := self.rows(query, [name])):
             tail = self.dialect.ignore_conflict.format(column="name")
             self.run(f"INSERT INTO {DESTINATION_TABLE} (name) VALUES (%s){tail}", [name])
-            self.lock_destination(name)
+        return rows[0]
 
     def record_outage(self, name: str, error: str) -> None:
         with self.transaction():

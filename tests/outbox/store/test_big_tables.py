@@ -2,6 +2,7 @@
 
 import tracemalloc
 from contextlib import closing, contextmanager, nullcontext
+from types import SimpleNamespace
 
 import pytest
 from django.db import connection
@@ -13,9 +14,10 @@ from dirthara_messaging.outbox.store.due import Scope
 from dirthara_messaging.outbox.store.prune import PRUNE_BATCH
 from dirthara_messaging.outbox.store.settle import settle
 from dirthara_messaging.registry import get_catalog
-from dirthara_messaging.schema import MESSAGE_TABLE
+from dirthara_messaging.schema import MESSAGE_TABLE, Phase
 from tests.support.bulk import analyze, fill
-from tests.support.outbox import rows
+from tests.support.outbox import commit, rows
+from tests.testapp.messages import Parcel
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -94,10 +96,15 @@ def test_statistics_from_a_tiny_table_do_not_widen_a_claim(rows_when_analyzed):
 
 @pytest.mark.only_on("postgresql")
 @pytest.mark.parametrize("size", [20_000, pytest.param(200_000, marks=pytest.mark.slow)])
-def test_an_old_snapshot_does_not_slow_unkeyed_claims(monkeypatch, size):
+@pytest.mark.parametrize("keys", [0, 1, 100])
+def test_an_old_snapshot_does_not_slow_claims(monkeypatch, size, keys):
     monkeypatch.setattr(claim, "RESCAN_SECONDS", 3_600)
-    fill(size + 1_000, "due")
+    commit([Parcel(0), Parcel(1)], key="blocked")
+    rows.filter(pk=rows.earliest("id").pk).update(phase=Phase.FAILED)
     claimer, store = new_claimer(), Store(connection)
+    # With a held row, each settling reads its lanes too.
+    assert (claimer.claim(store, 500), rows.filter(phase=Phase.HELD).count()) == (None, 1)
+    fill(size + 1_000, "due", keys=keys)
     with closing(connection.copy()) as report, report.cursor() as cursor:
         cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         first = cost_of_a_batch(claimer, 500)
@@ -105,6 +112,26 @@ def test_an_old_snapshot_does_not_slow_unkeyed_claims(monkeypatch, size):
             batch = claimer.claim(store, 500)
             settle(store, batch, batch.ids, {}, {})
         assert cost_of_a_batch(claimer, 500) <= 1.5 * first
+
+
+@pytest.mark.parametrize(("seconds", "gap"), [(0, 2), (1, 22), (10, 41)])
+def test_rescans_that_take_long_are_made_less_often(monkeypatch, seconds, gap):
+    clock, rescans = SimpleNamespace(now=0.0), []
+    monkeypatch.setattr(claim, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    class SlowStore(Store):
+        def rows(self, sql, params=()):
+            if sql.startswith("SELECT id, CASE") and len(params) == 1:
+                rescans.append(clock.now)
+                clock.now += seconds
+            return super().rows(sql, params)
+
+    fill(100, "due")
+    claimer = new_claimer()
+    for _ in range(100):
+        assert claimer.claim(SlowStore(connection), 1)
+        clock.now += 1
+    assert rescans[:3] == [0, gap, 2 * gap]
 
 
 def test_pruning_takes_short_batches_in_flat_memory_and_only_delivered_rows(configure):

@@ -12,7 +12,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from dirthara_messaging.outbox.store import Store, repair
+from dirthara_messaging.outbox.store import Store, floors, repair
 from dirthara_messaging.outbox.store.claim import Claimer
 from dirthara_messaging.outbox.store.due import Scope
 from dirthara_messaging.outbox.store.prune import Expired, prune_batch
@@ -174,6 +174,7 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("examples", [15, pytest.param(150, marks=pytest.mark.slow)])
-def test_the_store_behaves_as_the_model_does(transactional_db, examples):
+def test_the_store_behaves_as_the_model_does(transactional_db, monkeypatch, examples):
+    monkeypatch.setattr(floors, "ROWS_PER_PROOF", 1)
     options = {"deadline": None, "derandomize": True, "suppress_health_check": list(HealthCheck)}
     run_state_machine_as_test(Machine, settings=settings(max_examples=examples, stateful_step_count=40, **options))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....schema import LANE_INDEX, MESSAGE_TABLE
 
@@ -14,6 +14,13 @@ Connection = Any
 
 # How long a dispatcher waits for a lock before it lets go of its connection and tries again.
 LOCK_WAIT_SECONDS = 2
+
+
+class Writers(NamedTuple):
+    """Any row up to `last_id` that is not committed belongs to one of these transactions."""
+
+    last_id: int
+    transactions: frozenset[str]
 
 
 def as_range(ids: Collection[int]) -> str | None:
@@ -31,6 +38,8 @@ class Dialect(ABC):
     skip_locked = " FOR UPDATE SKIP LOCKED"
     ignore_conflict = " ON CONFLICT DO NOTHING"
     delete = f"DELETE FROM {MESSAGE_TABLE}"
+    # Further columns, whose values change when ids may have begun again.
+    era = ""
     locks_past_range = False
     has_returning = False
     has_one_writer = False
@@ -98,9 +107,15 @@ class Dialect(ABC):
         return f"{column} = %s", ("id",)
 
     def lane_fronts(
-        self, columns: str, params: Sequence[object], destination: str, depths: Mapping[int, int], only: str
+        self,
+        columns: str,
+        params: Sequence[object],
+        destination: str,
+        depths: Mapping[int, int],
+        floors: Mapping[int, int],
+        only: str,
     ) -> Iterable[tuple[str, list[object]]]:
-        """Statements that together read the first `depth` rows of each lane."""
+        """Statements that together read the first `depth` rows of each lane, which has none below its floor."""
         lanes = iter(depths.items())
         while chunk := list(islice(lanes, 100)):
             selects = (
@@ -109,6 +124,10 @@ class Dialect(ABC):
                 for lane, depth in chunk
             )
             yield " UNION ALL ".join(selects), [*params, destination] * len(chunk)
+
+    def open_writers(self, connection: Connection) -> Writers | None:
+        """None where the database does not tell, and so no lane gets a floor."""
+        return None
 
     def insert(
         self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]], on_sent: Callable[[], None]

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ....schema import MESSAGE_TABLE
-from .base import LOCK_WAIT_SECONDS, Connection, Dialect, as_range
+from .base import LOCK_WAIT_SECONDS, Connection, Dialect, Writers, as_range
 
 _COPY_FROM_ROWS = 16
 
@@ -21,6 +21,7 @@ def _array(numbers: Iterable[int]) -> str:
 class PostgreSQL(Dialect):
     now = "statement_timestamp()"
     message_id = "message_id::text"
+    era = f", pg_postmaster_start_time()::text, pg_relation_filenode('{MESSAGE_TABLE}')"
     has_returning = True
     has_notify = True
 
@@ -56,15 +57,36 @@ class PostgreSQL(Dialect):
         return f"{column} = ANY(ARRAY[%s])", (column, "id")
 
     def lane_fronts(
-        self, columns: str, params: Sequence[object], destination: str, depths: Mapping[int, int], only: str
+        self,
+        columns: str,
+        params: Sequence[object],
+        destination: str,
+        depths: Mapping[int, int],
+        floors: Mapping[int, int],
+        only: str,
     ) -> Iterable[tuple[str, list[object]]]:
         # With `in_order = TRUE ORDER BY id` the planner may walk the primary key instead.
+        starts = _array([floors.get(lane, 0) for lane in depths])
         yield (
-            f"SELECT front.* FROM unnest({_array(depths)}, {_array(depths.values())}) wanted(number, depth),"
+            f"SELECT front.* FROM unnest({_array(depths)}, {_array(depths.values())}, {starts})"
+            " wanted(number, depth, start),"
             f" LATERAL (SELECT {columns} FROM {MESSAGE_TABLE} WHERE lane = number AND destination = %s"
-            f" AND in_order >= TRUE{only} ORDER BY in_order, id LIMIT depth) front",
+            f" AND (in_order, id) >= (TRUE, start){only} ORDER BY in_order, id LIMIT depth) front",
             [*params, destination],
         )
+
+    def open_writers(self, connection: Connection) -> Writers | None:
+        # An INSERT takes this lock before it draws an id, and keeps it until its commit is visible.
+        # The statement's snapshot, and so the last id, is older than its look at the locks.
+        with connection.cursor() as cursor:
+            cursor.execute(
+                f"SELECT (SELECT COALESCE(MAX(id), 0) FROM {MESSAGE_TABLE}), array_agg(virtualtransaction),"
+                " bool_or(pid IS NULL) FROM pg_locks"
+                f" WHERE relation = '{MESSAGE_TABLE}'::regclass AND mode = 'RowExclusiveLock'"
+            )
+            last_id, transactions, any_is_prepared = cursor.fetchone()
+        # A transaction that was prepared for a two-phase commit goes on under another name.
+        return None if any_is_prepared else Writers(last_id, frozenset(transactions or ()))
 
     def insert(
         self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]], on_sent: Callable[[], None]
