@@ -1,7 +1,7 @@
 """A row that turns up below the ids that a claimer has passed still holds its key."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from django.db import connection, connections, transaction
@@ -67,12 +67,12 @@ def test_a_row_that_commits_late(claimer):
 
 
 def test_the_floor_rises_although_some_publisher_is_always_open(claimer):
-    first, second = open_publisher(), open_publisher()
-    first.__enter__()
-    assert not deliver_some(claimer)
-    with second:
-        first.__exit__(None, None, None)
-        assert deliver_some(claimer)
+    with ExitStack() as first:
+        first.enter_context(open_publisher())
+        assert not deliver_some(claimer)
+        with open_publisher():
+            first.close()
+            assert deliver_some(claimer)
 
 
 def test_a_row_that_is_replayed(claimer):
