@@ -10,6 +10,7 @@ from django.db import connections, router
 from .conf import SETTING, Problems, Settings, read_settings
 from .conf.problems import Mistake, suggest
 from .exceptions import dotted
+from .outbox.databases import aliases_in
 from .outbox.inbox import check_sources
 from .outbox.store.dialects import DIALECTS
 from .publishing import publisher_for
@@ -65,7 +66,7 @@ def _check_handlers(catalog: Catalog, problems: Problems) -> None:
 def _check_databases(settings: Settings, problems: Problems) -> None:
     from .models import OutboxMessage
 
-    for alias in settings.databases or (router.db_for_write(OutboxMessage),):
+    for alias in aliases_in(settings):
         if alias not in connections:
             complaint = f"is not in Django's DATABASES. {suggest(alias, connections)}"
         elif connections[alias].vendor not in (*DIALECTS, "unknown"):

@@ -10,7 +10,7 @@ from ..exceptions import ConfigurationError, InvalidHandler
 from ..registry.buses import COMMAND, QUERY, handlers_of
 from ..schema import APP_LABEL
 from .idempotency import keyed_commands
-from .stores.loading import PLACE, try_store
+from .stores.loading import try_store
 from .stores.memory import MemoryStore
 
 
@@ -38,5 +38,5 @@ def check_deployed_store(**kwargs: Any) -> list[CheckMessage]:
     problems = Problems()
     if isinstance(try_store(read_settings(Problems()).idempotency, Problems()), MemoryStore):
         complaint = 'is "memory", which other processes cannot see and a restart forgets. Use "database".'
-        problems.add(Mistake.MEMORY_STORE_DEPLOYED, PLACE, complaint)
+        problems.add(Mistake.MEMORY_STORE_DEPLOYED, ("IDEMPOTENCY", "STORE"), complaint)
     return problems.as_errors()

@@ -3,7 +3,7 @@
 from django.apps import apps
 from django.db import connections, router
 
-from ..conf import from_settings, get_settings
+from ..conf import Settings, from_settings, get_settings
 from ..conf.problems import suggest
 from ..exceptions import ConfigurationError, InvalidOption, TransactionRequired
 from ..schema import APP_LABEL
@@ -18,7 +18,11 @@ def require_installed() -> None:
 @from_settings
 def outbox_aliases() -> tuple[str, ...]:
     require_installed()
-    return get_settings().databases or (router.db_for_write(apps.get_model(APP_LABEL, "OutboxMessage")),)
+    return aliases_in(get_settings())
+
+
+def aliases_in(settings: Settings) -> tuple[str, ...]:
+    return settings.databases or (router.db_for_write(apps.get_model(APP_LABEL, "OutboxMessage")),)
 
 
 def require_outbox_alias(alias: str) -> str:

@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 import msgspec
-from django.db import router
 
 from ..conf import Destination, Problems, Source
 from ..conf.problems import Mistake, suggest
@@ -24,6 +23,7 @@ from ..transports import CloudEvent, Received
 from ..transports.loading import build_reader, try_reader
 from ..transports.wire import is_json
 from . import kept, options, wakeup
+from .databases import aliases_in
 from .store import Store
 from .store.chunks import in_chunks
 from .store.inbound import stored_ids, write_note
@@ -203,9 +203,7 @@ def read_again(catalog: Catalog, store: Store, envelope: Envelope) -> None:
 
 
 def check_sources(catalog: Catalog, problems: Problems) -> None:
-    from ..models import OutboxMessage
-
-    aliases = catalog.settings.databases or (router.db_for_write(OutboxMessage),)
+    aliases = aliases_in(catalog.settings)
     for source in catalog.settings.sources.values():
         place = ("SOURCES", source.name)
         if source.transport and (reader := try_reader(source, problems)):

@@ -4,12 +4,10 @@ When a key's writer rolls back, InnoDB deadlocks all but one of those who wait o
 statements also take and release a named lock, at which all but one rival wait instead.
 """
 
-import hashlib
-from contextlib import closing, suppress
-
 from django.db import Error
 
 from ...schema import IDEMPOTENCY_TABLE as TABLE
+from .dialects.mysql import TAKE_LOCK, lock_name, release_lock
 from .store import Store
 
 # The fingerprint and the result.
@@ -38,7 +36,7 @@ def _claim(store: Store, digest: str, fingerprint: str, ttl: float) -> Row | Non
 
 
 def _claim_on_mysql(store: Store, digest: str, fingerprint: str, ttl: float) -> Row | None:
-    now, lock = store.dialect.now, _lock_name(store, digest)
+    now, lock = store.dialect.now, lock_name(store.connection, digest)
     if store.connection.savepoint_ids:
         # An outer transaction may have this key already, and must not queue behind a rival that waits for it.
         query = f"SELECT fingerprint, result FROM {TABLE} WHERE digest = %s AND expires_at > {now}"
@@ -49,7 +47,7 @@ def _claim_on_mysql(store: Store, digest: str, fingerprint: str, ttl: float) -> 
         # An expired row is only locked here; complete() overwrites it.
         cursor.execute(
             f"INSERT INTO {TABLE} (digest, fingerprint, expires_at)"
-            f" VALUES (%s, IF(GET_LOCK(%s, @@innodb_lock_wait_timeout), %s, %s), {store.dialect.later(now)})"
+            f" VALUES (%s, IF({TAKE_LOCK}, %s, %s), {store.dialect.later(now)})"
             f" ON DUPLICATE KEY UPDATE result = IF(LAST_INSERT_ID(expires_at > {now}), result, NULL)",
             [digest, lock, fingerprint, fingerprint, ttl],
         )
@@ -64,7 +62,7 @@ def _claim_on_mysql(store: Store, digest: str, fingerprint: str, ttl: float) -> 
 def complete(store: Store, digest: str, fingerprint: str, ttl: float, result: str) -> None:
     value, params = "%s", [fingerprint]
     if _is_mysql(store):
-        value, params = "IF(RELEASE_LOCK(%s), %s, %s)", [_lock_name(store, digest), fingerprint, fingerprint]
+        value, params = "IF(RELEASE_LOCK(%s), %s, %s)", [lock_name(store.connection, digest), fingerprint, fingerprint]
     store.run(
         f"UPDATE {TABLE} SET fingerprint = {value}, result = %s,"
         f" expires_at = {store.dialect.later(store.dialect.now)} WHERE digest = %s",
@@ -75,15 +73,8 @@ def complete(store: Store, digest: str, fingerprint: str, ttl: float, result: st
 def release(store: Store, digest: str) -> None:
     """After a rollback, which takes the row but leaves a named lock."""
     if _is_mysql(store):
-        # The driver's own cursor works in a transaction that is marked for rollback. A lost session holds no lock.
-        with suppress(Exception), closing(store.connection.connection.cursor()) as cursor:
-            cursor.execute("DO RELEASE_LOCK(%s)", [_lock_name(store, digest)])
+        release_lock(store.connection, digest)
 
 
 def _is_mysql(store: Store) -> bool:
     return bool(store.connection.vendor == "mysql")
-
-
-def _lock_name(store: Store, digest: str) -> str:
-    """Named locks belong to the whole server, and take 64 characters."""
-    return hashlib.sha256(f"{store.connection.settings_dict['NAME']}/{digest}".encode()).hexdigest()

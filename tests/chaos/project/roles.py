@@ -12,7 +12,7 @@ from django.db.models import F
 from dirthara_messaging import outbox
 from dirthara_messaging.models import OutboxMessage
 from dirthara_messaging.outbox.dispatcher.settler import Settler
-from dirthara_messaging.outbox.store import Store, repair
+from dirthara_messaging.outbox.store import Store, floors, repair
 
 from . import journal, mischief
 from .messages import BY_DESTINATION
@@ -29,6 +29,8 @@ def dispatch(folder, trap, sabotage):
         settle(settler, batch, in_background=in_background)
 
     Settler.settle = settle_and_note
+    # No dispatcher here lives to see the usual number, and lanes would never get a floor.
+    floors.ROWS_PER_PROOF = 10
     if sabotage:
         sabotage()
     call_command("outbox_dispatch")

@@ -17,6 +17,21 @@ def _code(error: BaseException) -> object:
     return error.args[0] if isinstance(error, Error) and error.args else None
 
 
+# SQL that takes a lock_name(). After the timeout a waiter goes on: a unique index is what guards the value.
+TAKE_LOCK = "GET_LOCK(%s, @@innodb_lock_wait_timeout)"
+
+
+def lock_name(connection: Connection, name: str) -> str:
+    """Named locks belong to the whole server, and take 64 characters."""
+    return hashlib.sha256(f"{connection.settings_dict['NAME']}/{name}".encode()).hexdigest()
+
+
+def release_lock(connection: Connection, name: str) -> None:
+    # The driver's own cursor works in a transaction that is marked for rollback. A lost session holds no lock.
+    with suppress(Exception), closing(connection.connection.cursor()) as cursor:
+        cursor.execute("DO RELEASE_LOCK(%s)", [lock_name(connection, name)])
+
+
 class MySQL(Dialect):
     now = "UTC_TIMESTAMP(6)"
     key = "`key`"
@@ -53,16 +68,13 @@ class MySQL(Dialect):
     @contextmanager
     def one_waiter(self, connection: Connection, name: str) -> Iterator[None]:
         # When its writer rolls back, InnoDB deadlocks all but one of those who wait on a unique value.
-        # So the others wait here. After the timeout they go on: the unique index is what guards the value.
-        digest = hashlib.sha256(f"{connection.settings_dict['NAME']}/{name}".encode()).hexdigest()
+        # So the others wait here.
         with connection.cursor() as cursor:
-            cursor.execute("SELECT GET_LOCK(%s, @@innodb_lock_wait_timeout)", [digest])
+            cursor.execute(f"SELECT {TAKE_LOCK}", [lock_name(connection, name)])
         try:
             yield
         finally:
-            # The driver's own cursor still works when the transaction is marked for rollback.
-            with suppress(Exception), closing(connection.connection.cursor()) as cursor:
-                cursor.execute("DO RELEASE_LOCK(%s)", [digest])
+            release_lock(connection, name)
 
     def is_conflict(self, error: BaseException) -> bool:
         return _code(error) in (1020, 1205, 1213)
