@@ -44,8 +44,8 @@ class Link:
             if connection.connection is None:
                 connection.ensure_connection()
                 self.store.dialect.remember_session(connection.connection)
-                if limits := self.store.dialect.session_limits(self.store.patience, self.store.handler_seconds):
-                    self.store.run(limits)
+                if sql := self.store.dialect.session_settings(self.store.patience, self.store.handler_seconds):
+                    self.store.run(sql)
             yield self.store
         except Error as error:
             if not self.store.dialect.is_conflict(error):

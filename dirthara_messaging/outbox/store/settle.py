@@ -118,9 +118,10 @@ def settle(
                 f" due_at = {dialect.later(dialect.now)} WHERE id = {row_id}",
                 [error, retry_in or 0],
             )
+        advanced = {lane for row_id in done if (lane := claim.lanes[row_id]) is not None}
         if done:
-            settlement.delivered = _finish(store, claim, done, keep)
-        if advanced := {lane for row_id in done if (lane := claim.lanes[row_id]) is not None}:
+            settlement.delivered = _finish(store, claim, done, keep, keyed=bool(advanced))
+        if advanced:
             # Taken last, and kept until the commit: a claim that held a row behind ours has committed by now,
             # and a later one sees ours gone. No claim waits for a leased row, so this cannot deadlock with one.
             store.lock_destination(claim.destination)
@@ -128,12 +129,13 @@ def settle(
     return settlement
 
 
-def _finish(store: Store, claim: Claim, ids: list[int], keep: bool) -> int:
+def _finish(store: Store, claim: Claim, ids: list[int], keep: bool, *, keyed: bool) -> int:
     now, ours = store.dialect.now, _ours(store, claim, ids)
     count = 0 if keep else store.run(f"{store.dialect.delete} WHERE {ours} AND NOT deduplicated")
     if count < len(ids):
+        leave_lane = "in_order = FALSE, " if keyed else ""
         count += store.run(
-            f"UPDATE {store.dialect.table()} SET phase = {Phase.DELIVERED:d}, in_order = FALSE, {NO_LEASE},"
+            f"UPDATE {store.dialect.table()} SET phase = {Phase.DELIVERED:d}, {leave_lane}{NO_LEASE},"
             f" claims = 0, {_ONE_MORE_ATTEMPT}, due_at = {now}, delivered_at = COALESCE(delivered_at, {now})"
             f" WHERE {ours}"
         )

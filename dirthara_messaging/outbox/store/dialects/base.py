@@ -149,8 +149,8 @@ class Dialect(ABC):
         """Driver options for a dispatcher's own connections."""
         return {}
 
-    def session_limits(self, patience: float, handler_seconds: float | None) -> str | None:
-        """SQL for a dispatcher's own new connection, where begin() cannot set the limits."""
+    def session_settings(self, patience: float, handler_seconds: float | None) -> str | None:
+        """SQL for a dispatcher's own new connection, for what begin() cannot set."""
         return None
 
     def commit_with(self, connection: Connection, update: str) -> bool | None:

@@ -52,7 +52,7 @@ class MySQL(Dialect):
         # READ COMMITTED takes no gap locks, so publishers never wait for us.
         return ["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "START TRANSACTION"]
 
-    def session_limits(self, patience: float, handler_seconds: float | None) -> str:
+    def session_settings(self, patience: float, handler_seconds: float | None) -> str:
         if handler_seconds:
             return f"SET SESSION wait_timeout = {math.ceil(handler_seconds)}"
         return f"SET SESSION wait_timeout = {math.ceil(patience)}, innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}"

@@ -26,6 +26,10 @@ class SQLite(Dialect):
         # A transaction that reads first fails at once when another writer gets in before it writes.
         return ["BEGIN IMMEDIATE"]
 
+    def session_settings(self, patience: float, handler_seconds: float | None) -> str:
+        # Or each UPDATE of a batch would copy the pages that it changes to a temporary file.
+        return "PRAGMA temp_store = MEMORY"
+
     def table(self, index: str | None = None) -> str:
         return f"{MESSAGE_TABLE} INDEXED BY {index}" if index else f"{MESSAGE_TABLE} NOT INDEXED"
 
