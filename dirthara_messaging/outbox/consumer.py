@@ -109,7 +109,7 @@ class Consumer:
 
     def _consume(self, reader: Reader) -> None:
         arrivals: list[Arrival] = []
-        patience = 0.0
+        patience = usual_patience = 0.01 if self.once else _WAIT_SECONDS
         while not self._stop_by:
             if arrivals := arrivals or self._receive(reader, patience):
                 stored, arrivals = self._store_and_read_ahead(reader, arrivals)
@@ -121,7 +121,7 @@ class Consumer:
             elif self.once and reader.is_drained():
                 return
             else:
-                patience = 0.01 if self.once else _WAIT_SECONDS
+                patience = usual_patience
             if self._down_since is not None:
                 lasted, self._down_since = time.monotonic() - self._down_since, None
                 logger.warning('The source "%s" flows again after %.1f s.', self.source.name, lasted)
