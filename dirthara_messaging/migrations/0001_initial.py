@@ -33,6 +33,7 @@ class Migration(migrations.Migration):
                 ("down_since", fields.UTCDateTimeField(blank=True, null=True)),
                 ("pruned_until", fields.UTCDateTimeField(blank=True, null=True)),
                 ("replays", models.BigIntegerField(db_default=0)),
+                ("keyed_claims", fields.ExactTextField(blank=True, db_default=fields.EmptyText())),
                 ("last_error", fields.ExactTextField(blank=True, db_default=fields.EmptyText())),
             ],
             options={

@@ -14,6 +14,8 @@ class OutboxDestination(models.Model):
     pruned_until = UTCDateTimeField(null=True, blank=True)
     # Counts each time that delivered rows went back into their lanes, under their old ids.
     replays = models.BigIntegerField(db_default=0)
+    # JSON: the ids of the keyed rows of each claim that may not be settled yet, by its token.
+    keyed_claims = ExactTextField(db_default=EmptyText(), blank=True)
     last_error = ExactTextField(db_default=EmptyText(), blank=True)
 
     class Meta:

@@ -34,14 +34,21 @@ def lane_depths(candidates: Sequence[Candidate], limit: int) -> Mapping[int, int
     return {lane: min(count + share, limit) for lane, count in counts.items()}
 
 
-def choose(candidates: Sequence[Candidate], fronts: Sequence[LaneRow], limit: int, avoid: Collection[int]) -> Choice:
+def choose(
+    candidates: Sequence[Candidate],
+    fronts: Sequence[LaneRow],
+    limit: int,
+    avoid: Collection[int],
+    busy: Collection[int] = (),
+) -> Choice:
+    """`busy` lanes have a row under way, which need not be among their fronts."""
     choice = Choice()
     taken, blocked = choice.taken, choice.blocked_lanes
     heads = {row[1]: row[0] for row in reversed(fronts)}
     # A lane's run is its rows up to the first that cannot move.
     runs: defaultdict[int, list[LaneRow]] = defaultdict(list)
     for row in fronts:
-        if not row[3] or row[0] in avoid:
+        if not row[3] or row[0] in avoid or row[1] in busy:
             blocked.add(row[1])
         elif row[1] not in blocked:
             runs[row[1]].append(row)
@@ -50,7 +57,7 @@ def choose(candidates: Sequence[Candidate], fronts: Sequence[LaneRow], limit: in
     for row_id, lane, size, claims, _ in candidates:
         if len(taken) >= limit or room <= 0:
             break
-        if claims and (lane is None or heads[lane] == row_id):
+        if claims and (lane is None or (heads[lane] == row_id and lane not in busy)):
             # An abandoned row may be what killed its dispatcher, so it runs alone.
             if not taken:
                 taken[row_id], choice.abandoned, room = lane, claims, 0

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ...envelope import Envelope, read_headers
 from ...schema import Phase
 from . import lanes
+from .busy import Busy
 from .choice import Candidate, Choice, choose, lane_depths
 from .due import Scope, having_rows
 from .floors import Floors
@@ -47,8 +48,8 @@ class _Wish(NamedTuple):
     admit: Callable[[], bool]
     # An SQL condition that leaves out rows which are as good as gone.
     remaining: str
-    # The ids of those rows.
-    unsettled: Sequence[int]
+    # The claim that has those rows.
+    after: Claim | None
 
 
 class Claimer:
@@ -96,7 +97,7 @@ class Claimer:
         remaining = f" AND COALESCE(lease_token, -1) <> {after.token}" if after else ""
         only = remaining + (f" AND NOT {store.dialect.among(avoid)}" if avoid else "")
         window = max(limit, HOLD_WINDOW) if self.made_way else limit
-        wish = _Wish(limit, window, only, avoid, admit, remaining, after.ids if after else ())
+        wish = _Wish(limit, window, only, avoid, admit, remaining, after)
         self._floors.prove(store)
         resumed = self._position is not None
         claim, choice = self._try(store, wish)
@@ -116,22 +117,35 @@ class Claimer:
         with store.transaction():
             # The lock must come before the row locks, or two claims could wait for each other.
             locked = self._expect_keys
-            if locked:
-                self._floors.lock(store, self.scope.destination)
+            listed = self._lock(store) if locked else ""
             candidates = self._candidates(store, wish.window, wish.only)
             depths = lane_depths(candidates, wish.limit)
             if candidates:
                 self._expect_keys = bool(depths)
             if locked or not depths:
+                busy = Busy(store, listed if depths else "", wish.after.token if wish.after else None)
                 fronts, floors = self._fronts(store, candidates, depths, wish) if depths else ([], {})
-                choice = choose(candidates, fronts, wish.limit, wish.avoid)
-                if not choice.abandoned or wish.admit():
+                choice = choose(candidates, fronts, wish.limit, wish.avoid, busy.lanes)
+                if candidates and not choice.taken and not choice.held and busy.lanes:
+                    # These are heads that wait, and a head cannot be held out of sight.
+                    waiting = store.dialect.among([candidate[0] for candidate in candidates])
+                    wish = wish._replace(window=max(wish.window, HOLD_WINDOW), only=f"{wish.only} AND NOT {waiting}")
+                elif choice.abandoned and not wish.admit():
+                    wish = wish._replace(only=f"{wish.only} AND claims = 0")
+                else:
                     if choice.held:
                         lanes.hold(store, choice.held)
                     self._advance(store, candidates, choice)
-                    return (self._lease(store, choice, started, floors) if choice.taken else None), choice
-                wish = wish._replace(only=f"{wish.only} AND claims = 0")
+                    claim = self._lease(store, choice, started, floors) if choice.taken else None
+                    if claim and depths:
+                        busy.add(store, claim.destination, claim.token, claim.lanes)
+                    return claim, choice
         return self._try(store, wish)
+
+    def _lock(self, store: Store) -> str:
+        listed, *era = store.lock_destination(self.scope.destination, f"keyed_claims, replays{store.dialect.era}")
+        self._floors.enter(era)
+        return str(listed)
 
     def _candidates(self, store: Store, window: int, only: str) -> list[Candidate]:
         source, params = self.scope.due_rows(store)
@@ -154,7 +168,7 @@ class Claimer:
     ) -> tuple[list[lanes.LaneRow], dict[int, int]]:
         floors = self._floors.under(candidates)
         fronts = lanes.read_fronts(store, self.scope, depths, floors, wish.remaining)
-        self._floors.lift(fronts, wish.unsettled)
+        self._floors.lift(fronts, wish.after.ids if wish.after else ())
         return fronts, floors
 
     def _advance(self, store: Store, candidates: list[Candidate], choice: Choice) -> None:

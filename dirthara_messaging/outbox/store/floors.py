@@ -40,9 +40,8 @@ class Floors:
                 self._complete, self._awaited = earlier.last_id, None
         self._awaited = self._awaited or writers
 
-    def lock(self, store: Store, destination: str) -> None:
-        """Take the destination's lock. A replay, a failover or an emptied table can bring back old ids."""
-        era = store.lock_destination(destination, f"replays{store.dialect.era}")
+    def enter(self, era: object) -> None:
+        """`era` changes with a replay, a failover or an emptied table, each of which can bring back old ids."""
         if era != self._era:
             self._era = era
             self._forget()

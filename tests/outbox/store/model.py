@@ -42,8 +42,17 @@ class Model:
             if key and row.key == key and other < row_id and row.state != "delivered"
         }
 
+    def working_on_key_of(self, row_id):
+        """The tokens of live leases."""
+        key = self.rows[row_id].key
+        return {row.token for row in self.rows.values() if key and row.key == key and self.is_leased(row)}
+
     def available(self):
-        return [row_id for row_id in self.rows if self.is_takeable(row_id) and not self.ahead_of(row_id)]
+        return [
+            row_id
+            for row_id in self.rows
+            if self.is_takeable(row_id) and not self.ahead_of(row_id) and not self.working_on_key_of(row_id)
+        ]
 
     def held_by(self, token):
         return {row_id: row for row_id, row in self.rows.items() if row.token == token}

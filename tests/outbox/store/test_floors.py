@@ -1,18 +1,16 @@
 """A row that turns up below the ids that a claimer has passed still holds its key."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pytest
-from django.db import connection, connections, transaction
+from django.db import connection
 
-from dirthara_messaging import outbox
 from dirthara_messaging.outbox.store import Store, floors, repair
 from dirthara_messaging.outbox.store.claim import Claimer
 from dirthara_messaging.outbox.store.due import Scope
 from dirthara_messaging.outbox.store.settle import Failure, settle
 from dirthara_messaging.schema import MESSAGE_TABLE, Phase
-from tests.support.outbox import commit, rows
+from tests.support.outbox import commit, open_publisher, rows
 from tests.testapp.messages import Parcel
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.only_on("postgresql")]
@@ -44,22 +42,9 @@ def assert_the_key_is_held(claimer):
     assert rows.latest("id").phase == Phase.HELD
 
 
-@contextmanager
-def open_publisher():
-    block = transaction.atomic()
-    with ThreadPoolExecutor(1) as elsewhere:
-        elsewhere.submit(block.__enter__).result()
-        try:
-            elsewhere.submit(outbox.publish, Parcel(-1), key="k").result()
-            yield
-        finally:
-            elsewhere.submit(block.__exit__, None, None, None).result()
-            elsewhere.submit(connections.close_all).result()
-
-
 def test_a_row_that_commits_late(claimer):
     assert deliver_some(claimer)
-    with open_publisher():
+    with open_publisher(Parcel(-1), key="k"):
         floor = deliver_some(claimer)
     assert floor <= rows.pending().get().id
     fail_the_head_elsewhere()
@@ -68,9 +53,9 @@ def test_a_row_that_commits_late(claimer):
 
 def test_the_floor_rises_although_some_publisher_is_always_open(claimer):
     with ExitStack() as first:
-        first.enter_context(open_publisher())
+        first.enter_context(open_publisher(Parcel(-1), key="k"))
         assert not deliver_some(claimer)
-        with open_publisher():
+        with open_publisher(Parcel(-1), key="k"):
             first.close()
             assert deliver_some(claimer)
 

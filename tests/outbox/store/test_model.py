@@ -72,6 +72,7 @@ class Machine(RuleBasedStateMachine):
         for row_id, envelope in zip(claim.ids, claim.envelopes, strict=True):
             assert model.is_takeable(row_id)
             assert model.ahead_of(row_id) <= {*claim.ids, *gone}
+            assert model.working_on_key_of(row_id) <= self.arrived
             assert envelope.attempt == model.rows[row_id].attempts + 1
             assert claim.abandoned == model.rows[row_id].unsettled_claims
         assert not claim.abandoned or len(claim.ids) == 1
