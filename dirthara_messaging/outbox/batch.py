@@ -133,16 +133,21 @@ class Batch:
             for index in self.delivered:
                 signals.message_delivered.send_robust(Envelope, envelope=envelopes[index], using=alias)
         for index, error in list(self.errors.items()):
-            failure = settlement.failures.get(self.claim.ids[index])
-            self._log(envelopes[index], error, failure, alias)
+            row_id = self.claim.ids[index]
+            failure = settlement.failures.get(row_id)
+            self._log(envelopes[index], error, failure, alias, committed=row_id in settlement.committed)
             if failure:
                 signal = signals.message_failed if failure.retry_in is None else signals.message_retried
                 signal.send_robust(Envelope, envelope=envelopes[index], using=alias, error=error)
 
-    def _log(self, envelope: Envelope, error: BaseException, failure: Failure | None, alias: str) -> None:
+    def _log(
+        self, envelope: Envelope, error: BaseException, failure: Failure | None, alias: str, *, committed: bool
+    ) -> None:
         secrets = self.destination.secrets
-        if failure is None:
-            level, fate = logging.WARNING, "the row was delivered or taken over all the same"
+        if committed:
+            level, fate = logging.WARNING, "the handler had committed, so the row is delivered. See its on_commit hooks"
+        elif failure is None:
+            level, fate = logging.WARNING, "another dispatcher has taken the row over"
         elif failure.retry_in is None:
             level, fate = logging.ERROR, "the row has failed"
         else:

@@ -31,6 +31,7 @@ _T = TypeVar("_T")
 
 # Given to the hooks for use as a password or token. It must come back in no error.
 SECRET = "c0nf0rmance-s3cret"
+_READ_AHEAD_RULE = "receive() must go on after the last batch, and acknowledge() must cover only the oldest."
 
 
 def make_envelope(number: int = 0, **fields: Any) -> Envelope:
@@ -228,11 +229,11 @@ class ReaderConformance(_Conformance):
             for _ in range(2 if reader.reads_ahead else 1):
                 batches.append(self._collect(partial(reader.receive, 4, 0.1), 1))
             received = [message.body for batch in batches for message in batch]
-            self.assertEqual(received, bodies[done : done + len(received)])
+            self.assertEqual(received, bodies[done : done + len(received)], _READ_AHEAD_RULE)
             reader.acknowledge()
             reader.close()
             done += len(batches[0])
-        self.assertEqual(self._drain(self._reader()), bodies[done:])
+        self.assertEqual(self._drain(self._reader()), bodies[done:], _READ_AHEAD_RULE)
 
     def test_what_a_transport_writes_is_parsed(self) -> None:
         sent = make_envelope(key="k", version=2)

@@ -182,7 +182,7 @@ def test_a_division_by_zero_at_the_commit_is_the_handlers_failure(run_between_ne
 def test_a_commit_hook_that_raises_does_not_repeat_the_handler(run_between_neighbours, caplog):
     row = run_between_neighbours(lambda: transaction.on_commit(raising(RuntimeError("in a hook"))))
     assert (row.state, sorted(effects())) == ("delivered", [0, 1, 2, 3])
-    assert "in a hook" in caplog.text
+    assert "in a hook; the handler had committed, so the row is delivered" in caplog.text
 
 
 @pytest.mark.parametrize(("fails", "expected"), [(False, [1]), (True, [])])

@@ -26,6 +26,8 @@ class Settlement:
 
     delivered: int = 0
     failures: dict[int, Failure] = field(default_factory=dict)
+    # Rows that count as delivered although they had no such outcome, as their handler's commit went through.
+    committed: set[int] = field(default_factory=set)
     woken: int = 0
 
 
@@ -98,8 +100,8 @@ def settle(
                 f"SELECT id, delivered_at IS NOT NULL FROM {table} WHERE {others}{dialect.for_update}"
             ):
                 if acknowledged:
-                    # The handler's commit went through, whatever was raised during or after it.
                     done.append(row_id)
+                    settlement.committed.add(row_id)
                 elif row_id in failures:
                     settlement.failures[row_id] = failures[row_id]
                 elif row_id in interrupted:
