@@ -91,7 +91,7 @@ def test_a_dispatcher_that_was_paused_past_its_lease_changes_nothing_and_sends_n
 
     failing.touch()
     paused.send_signal(signal.SIGCONT)
-    paused.wait_for_output("taken over")
+    paused.wait_for_output("has taken the row over")
 
     assert paused.stop() == 0
     assert list(rows.order_by("id").values()) == before
