@@ -12,10 +12,13 @@ from .store import Store
 logger = logging.getLogger("dirthara_messaging")
 
 CHANNEL = "dirthara_outbox"
-# A process notifies once in this time for each destination, and a dispatcher looks again after it.
-QUIET_SECONDS = 0.02
+# For a process that commits without a pause.
+BUSY_CHANNEL = "dirthara_outbox_busy"
+# After it notifies for a destination, a process keeps quiet this long, and dispatchers keep looking.
+QUIET_SECONDS = {CHANNEL: 0.02, BUSY_CHANNEL: 0.2}
 
-_notified_at: dict[tuple[str, str], float] = {}
+# By database and destination: when the quiet ends, and whether a commit fell within it.
+_quiet: dict[tuple[str, str], tuple[float, bool]] = {}
 
 
 def after_commit(store: Store, destinations: set[str]) -> None:
@@ -37,12 +40,20 @@ class _WakeUp:
 
     def __call__(self) -> None:
         now, alias = time.monotonic(), self.store.connection.alias
-        names = [name for name in self.destinations if now - _notified_at.get((alias, name), 0) >= QUIET_SECONDS]
-        _notified_at.update({(alias, name): now for name in names})
-        notify(self.store, names)
+        by_channel: dict[str, list[str]] = {}
+        for name in self.destinations:
+            until, was_busy = _quiet.get((alias, name), (0, False))
+            if now < until:
+                _quiet[alias, name] = (until, True)
+            else:
+                channel = BUSY_CHANNEL if was_busy and now - until < QUIET_SECONDS[CHANNEL] else CHANNEL
+                _quiet[alias, name] = (now + QUIET_SECONDS[channel], False)
+                by_channel.setdefault(channel, []).append(name)
+        for channel, names in by_channel.items():
+            notify(self.store, names, channel)
 
 
-def notify(store: Store, destinations: Iterable[str]) -> None:
+def notify(store: Store, destinations: Iterable[str], channel: str = CHANNEL) -> None:
     """Never raises: the rows are safe, and the next poll finds them."""
     names = list(destinations)
     if not names or not store.dialect.has_notify:
@@ -50,6 +61,6 @@ def notify(store: Store, destinations: Iterable[str]) -> None:
     try:
         # The driver's own cursor: whether this is sent depends on timing, which a query count must not.
         with store.connection.connection.cursor() as cursor:
-            cursor.execute("SELECT " + ", ".join([f"pg_notify('{CHANNEL}', %s)"] * len(names)), names)
+            cursor.execute("SELECT " + ", ".join([f"pg_notify('{channel}', %s)"] * len(names)), names)
     except Exception as error:
         logger.warning("Could not wake the dispatchers (%s); they will poll.", type(error).__name__)

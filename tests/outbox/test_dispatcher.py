@@ -1,9 +1,11 @@
 """Starting, waking, pruning and staying within bounds."""
 
 import logging
+import random
 import threading
 from datetime import timedelta
 from io import StringIO
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -15,7 +17,7 @@ from dirthara_messaging import outbox, publish
 from dirthara_messaging.conf import Policy
 from dirthara_messaging.outbox import wakeup
 from dirthara_messaging.outbox.dispatcher.pace import Pace
-from dirthara_messaging.outbox.store import choice
+from dirthara_messaging.outbox.store import Store, choice
 from dirthara_messaging.testing.factories import OutboxMessageFactory
 from dirthara_messaging.transports import Transport
 from tests.support.outbox import commit, effects, rows, wait_for_deliveries
@@ -148,17 +150,33 @@ def test_a_commit_wakes_the_dispatcher_without_a_poll(broker, configure, spawn):
     commit([Parcel(0)])
     spawn("outbox_dispatch")
     wait_for_deliveries(1)
-    for count in (11, 21, 31):
-        # In a burst, most commits stay quiet and rely on the dispatcher's second look.
-        for number in range(10):
+    for burst in (10, 10, 10, 100, 150, 200):
+        # In a burst, most commits stay quiet and rely on the dispatcher's further looks.
+        for number in range(burst):
             commit([Parcel(number)])
-        wait_for_deliveries(count, timeout=10)
+        wait_for_deliveries(rows.count(), timeout=10)
+
+
+@pytest.mark.parametrize(("gaps", "share"), [((0.021, 1), (1, 1)), ((0, 0.015), (0, 0.06)), ((0, 0.1), (0, 1))])
+def test_each_commit_falls_in_an_announced_quiet_and_only_a_busy_process_notifies_less(monkeypatch, gaps, share):
+    chance, clock, quiet_until = random.Random(0), SimpleNamespace(now=1.0), []
+    monkeypatch.setattr(wakeup, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(wakeup, "_quiet", {})
+    monkeypatch.setattr(
+        wakeup, "notify", lambda store, names, channel: quiet_until.append(clock.now + wakeup.QUIET_SECONDS[channel])
+    )
+    for _ in range(2_000):
+        clock.now += chance.uniform(*gaps)
+        wakeup._WakeUp(Store(connection), {"remote"})()
+        assert clock.now < quiet_until[-1]
+    assert share[0] <= len(quiet_until) / 2_000 <= share[1]
 
 
 @pytest.mark.only_on("postgresql")
 def test_a_wake_up_that_fails_disturbs_nothing(broker, monkeypatch, caplog):
     monkeypatch.setattr(wakeup, "CHANNEL", "")
-    monkeypatch.setattr(wakeup, "_notified_at", {})
+    monkeypatch.setitem(wakeup.QUIET_SECONDS, "", 0)
+    monkeypatch.setattr(wakeup, "_quiet", {})
     later_hooks = []
     with transaction.atomic():
         publish(Parcel(1))

@@ -16,6 +16,7 @@ from .upkeep import poll
 logger = logging.getLogger("dirthara_messaging")
 
 _STOP_CHECK_SECONDS = 0.25
+_LOOK_SECONDS = QUIET_SECONDS[CHANNEL] * 1.25
 
 
 def listen(database: Database, stations: Mapping[str, Station]) -> None:
@@ -30,9 +31,10 @@ def listen(database: Database, stations: Mapping[str, Station]) -> None:
                     # A pooler would hand our LISTEN on to the project's other clients.
                     logger.info('The database "%s" is behind a pooler, so it is polled.', database.alias)
                     break
-                store.run(f"LISTEN {CHANNEL}")
+                for channel in QUIET_SECONDS:
+                    store.run(f"LISTEN {channel}")
                 link.busy_since = None
-                # What was committed while nobody listened, or announced during those two statements.
+                # What was committed while nobody listened, or announced during those statements.
                 poll(database, list(stations.values()))
                 with store.connection.wrap_database_errors:
                     _relay(driver, stations, database, seconds=30)
@@ -43,29 +45,35 @@ def listen(database: Database, stations: Mapping[str, Station]) -> None:
 
 def _relay(driver: Any, stations: Mapping[str, Station], database: Database, seconds: float) -> None:
     until = time.monotonic() + seconds
-    # Publishers stay quiet for a moment after they notify, so each wake-up is followed by a second.
-    second_looks: dict[str, float] = {}
+    # Publishers stay quiet after they notify, so each wake-up is followed by further looks until that has ended.
+    next_looks: dict[str, float] = {}
+    quiet_until: dict[str, float] = {}
     with selectors.DefaultSelector() as selector:
         selector.register(driver.fileno(), selectors.EVENT_READ)
-        while not database.runtime.stopping.is_set() and (second_looks or time.monotonic() < until):
-            soonest = min(second_looks.values(), default=float("inf"))
-            names = (
-                _notifications(driver) if selector.select(min(soonest - time.monotonic(), _STOP_CHECK_SECONDS)) else []
-            )
+        while not database.runtime.stopping.is_set() and (next_looks or time.monotonic() < until):
+            soonest = min(next_looks.values(), default=float("inf"))
+            is_ready = selector.select(min(soonest - time.monotonic(), _STOP_CHECK_SECONDS))
+            heard = _notifications(driver) if is_ready else []
             now = time.monotonic()
-            due = [name for name, moment in second_looks.items() if moment <= now]
-            for name in due:
-                del second_looks[name]
-            for name in {*names, *due} & stations.keys():
+            for channel, name in heard:
+                if name in stations:
+                    next_looks[name] = now
+                    quiet_until[name] = max(quiet_until.get(name, 0), now + QUIET_SECONDS.get(channel, 0))
+            for name in [name for name, moment in next_looks.items() if moment <= now]:
                 stations[name].wake()
-            second_looks.update(dict.fromkeys(names, now + QUIET_SECONDS * 1.25))
+                if now < quiet_until[name]:
+                    next_looks[name] = now + _LOOK_SECONDS
+                else:
+                    del next_looks[name]
 
 
-def _notifications(driver: Any) -> list[str]:
+def _notifications(driver: Any) -> list[tuple[str, str]]:
+    """The channel and destination of each."""
     if hasattr(driver, "pgconn"):
         driver.pgconn.consume_input()
-        return [notice.extra.decode(errors="replace") for notice in iter(driver.pgconn.notifies, None)]
+        notices = iter(driver.pgconn.notifies, None)
+        return [(notice.relname.decode(), notice.extra.decode(errors="replace")) for notice in notices]
     driver.poll()  # psycopg2
-    names = [notice.payload for notice in driver.notifies]
+    heard = [(notice.channel, notice.payload) for notice in driver.notifies]
     driver.notifies.clear()
-    return names
+    return heard
