@@ -1,6 +1,5 @@
 """A claim on its way out: what became of each row, and what that costs it."""
 
-import logging
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -12,12 +11,11 @@ from ..conf import Destination
 from ..envelope import Envelope
 from ..exceptions import MessageAbandoned, PermanentFailure, RetryLater, TransportUnavailable
 from ..schema import MAX_SECONDS
-from ..text import describe, full_traceback, printable, redact
+from ..text import describe
+from .failure_log import log_failure
 from .store import Store
 from .store.claim import Claim
 from .store.settle import Failure, Settlement, is_acknowledged, settle
-
-logger = logging.getLogger("dirthara_messaging")
 
 # A row fails once this many dispatchers died holding it: all but the first while it ran alone.
 MAX_ABANDONED = 5
@@ -135,45 +133,8 @@ class Batch:
         for index, error in list(self.errors.items()):
             row_id = self.claim.ids[index]
             failure = settlement.failures.get(row_id)
-            self._log(envelopes[index], error, failure, alias, committed=row_id in settlement.committed)
+            committed = row_id in settlement.committed
+            log_failure(envelopes[index], error, failure, alias, self.destination.secrets, committed=committed)
             if failure:
                 signal = signals.message_failed if failure.retry_in is None else signals.message_retried
                 signal.send_robust(Envelope, envelope=envelopes[index], using=alias, error=error)
-
-    def _log(
-        self, envelope: Envelope, error: BaseException, failure: Failure | None, alias: str, *, committed: bool
-    ) -> None:
-        secrets = self.destination.secrets
-        if committed:
-            level, fate = logging.WARNING, "the handler had committed, so the row is delivered. See its on_commit hooks"
-        elif failure is None:
-            level, fate = logging.WARNING, "another dispatcher has taken the row over"
-        elif failure.retry_in is None:
-            level, fate = logging.ERROR, "the row has failed"
-        else:
-            level, fate = logging.WARNING, f"next attempt in {failure.retry_in:.1f} s"
-        # The exception goes along, for error trackers, unless formatting it would print a secret,
-        # a control character or a flood.
-        trace = full_traceback(error)
-        clean = len(trace) < 100_000 and redact(trace, secrets) == trace
-        clean = clean and trace.replace("\n", "").replace("\t", "").isprintable()
-        text = describe(error, secrets)
-        logger.log(
-            level,
-            "%s %s to %s: attempt %d raised %s; %s.%s",
-            printable(envelope.name),
-            envelope.id,
-            envelope.destination,
-            envelope.attempt,
-            text.partition("\n")[0],
-            fate,
-            "" if clean else text.partition("\n")[2],
-            exc_info=error if clean else None,
-            extra={
-                "message_id": envelope.id,
-                "message_name": envelope.name,
-                "destination": envelope.destination,
-                "attempt": envelope.attempt,
-                "database": alias,
-            },
-        )

@@ -138,7 +138,7 @@ def test_a_claim_is_bounded_by_bytes():
 
 
 def test_the_death_of_any_thread_ends_the_process(monkeypatch):
-    monkeypatch.setattr("dirthara_messaging.outbox.dispatcher.upkeep.having_rows", lambda *_: 1 / 0)
+    monkeypatch.setattr("dirthara_messaging.outbox.dispatcher.polling.having_rows", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         call_command("outbox_dispatch", verbosity=0)
     wait_until(lambda: not [thread for thread in threading.enumerate() if thread.name.startswith("outbox")])

@@ -10,8 +10,8 @@ from django.db import Error
 
 from ..wakeup import CHANNEL, QUIET_SECONDS
 from .database import Database
+from .polling import poll
 from .station import Station
-from .upkeep import poll
 
 logger = logging.getLogger("dirthara_messaging")
 

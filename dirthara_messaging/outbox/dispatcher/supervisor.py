@@ -19,11 +19,12 @@ from ..batch import Batch
 from ..databases import outbox_aliases, require_outbox_alias
 from .database import Database
 from .listener import listen
+from .maintenance import mention_unknown_rows, tidy
 from .plan import served_destinations
 from .pool import Link
 from .runtime import Runtime
 from .station import Station
-from .upkeep import mention_unknown_rows, poll_and_renew, tidy
+from .upkeep import poll_and_renew
 from .worker import Worker
 
 logger = logging.getLogger("dirthara_messaging")
