@@ -1,10 +1,11 @@
 """System checks. The modules that read the settings find the mistakes; this one gathers them."""
 
 import difflib
+from collections.abc import Sequence
 from typing import Any
 
 from django.conf import settings as django_settings
-from django.core.checks import CheckMessage, register
+from django.core.checks import CheckMessage, Error, Tags, register
 from django.db import connections, router
 
 from .conf import SETTING, Problems, Settings, read_settings
@@ -12,7 +13,9 @@ from .conf.problems import Mistake, suggest
 from .exceptions import dotted
 from .outbox.databases import aliases_in
 from .outbox.inbox import check_sources
+from .outbox.store import Store
 from .outbox.store.dialects import DIALECTS
+from .outbox.store.table_checks import table_faults
 from .publishing import publisher_for
 from .registry import Catalog, build_catalog
 from .schema import APP_LABEL, LOCAL, PROJECTION_PREFIX
@@ -30,6 +33,16 @@ def check_settings(**kwargs: Any) -> list[CheckMessage]:
     check_sources(catalog, problems)
     _check_databases(settings, problems)
     return problems.as_errors()
+
+
+@register(Tags.database)
+def check_tables(databases: Sequence[str] | None = None, **kwargs: Any) -> list[CheckMessage]:
+    return [
+        Error(fault, id=f"{APP_LABEL}.{Mistake.BAD_TABLE}")
+        for alias in aliases_in(read_settings(Problems()))
+        if alias in (databases or ()) and connections[alias].vendor in DIALECTS
+        for fault in table_faults(Store.using(alias))
+    ]
 
 
 def _check_setting_name(problems: Problems) -> None:

@@ -30,6 +30,7 @@ class Mistake(StrEnum):
     BAD_DATABASE = "E012"
     BAD_IDEMPOTENCY_STORE = "E013"
     MEMORY_STORE_DEPLOYED = "E014"
+    BAD_TABLE = "E015"
 
 
 class Problem(NamedTuple):

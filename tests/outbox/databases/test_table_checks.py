@@ -1,0 +1,70 @@
+"""A table that would break a guarantee is refused, with SQL that fixes it."""
+
+import pytest
+from django.core import checks
+from django.db import connection
+
+from dirthara_messaging.outbox.store import Store
+from dirthara_messaging.schema import MESSAGE_TABLE
+from tests.support.outbox import commit, rows
+from tests.testapp.messages import Parcel
+
+pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
+
+SEQUENCE = f"{MESSAGE_TABLE}_id_seq"
+
+
+def on(vendor, *values):
+    return pytest.param(*values, marks=pytest.mark.only_on(vendor))
+
+
+def findings(alias="default"):
+    return checks.run_checks(tags=[checks.Tags.database], databases=[alias])
+
+
+@pytest.fixture
+def run():
+    """Runs SQL, and afterwards puts the table back as the migration made it."""
+    yield (run := Store.using("default").run)
+    rows.all().delete()
+    if connection.vendor == "postgresql":
+        run(f"ALTER SEQUENCE {SEQUENCE} INCREMENT 1 NO MINVALUE NO MAXVALUE START 1 RESTART CACHE 1 NO CYCLE")
+    else:
+        run(f"ALTER TABLE {MESSAGE_TABLE} ENGINE = InnoDB")
+
+
+@pytest.mark.parametrize(
+    ("change", "text"),
+    [
+        on("postgresql", f"ALTER SEQUENCE {SEQUENCE} CACHE 20", "has CACHE 20"),
+        on("postgresql", f"ALTER SEQUENCE {SEQUENCE} CYCLE", "has CYCLE"),
+        on("postgresql", f"ALTER SEQUENCE {SEQUENCE} INCREMENT -1", "counts down"),
+        on("postgresql", f"ALTER SEQUENCE {SEQUENCE} RESTART", "is behind"),
+        on("postgresql", f"SELECT setval('{SEQUENCE}', MAX(id), false) FROM {MESSAGE_TABLE}", "is behind"),
+        on("mysql", f"ALTER TABLE {MESSAGE_TABLE} ENGINE = MyISAM", "engine MyISAM"),
+    ],
+)
+def test_the_check_names_the_fault_and_its_remedy_works(run, change, text):
+    commit([Parcel(1), Parcel(2)])
+    assert findings() == []
+    run(change)
+
+    (error,) = findings()
+
+    assert (error.id, error.is_serious(), text in error.msg) == ("dirthara_messaging.E015", True, True)
+    assert findings("other") == []
+    run(error.msg.partition("Run: ")[2])
+    assert findings() == []
+    commit([Parcel(3)])
+    assert '"number":3' in rows.latest("id").payload
+
+
+@pytest.mark.only_on("postgresql")
+def test_a_sequence_with_gaps_is_accepted(run):
+    run(f"ALTER SEQUENCE {SEQUENCE} INCREMENT 10")
+    commit([Parcel(1), Parcel(2)])
+    assert findings() == []
+
+
+def test_the_check_lets_the_first_migration_run(without_tables):
+    assert findings() == []
