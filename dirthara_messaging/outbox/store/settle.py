@@ -54,22 +54,16 @@ def lock_row(store: Store, claim: Claim, row_id: int) -> bool:
 
 
 def acknowledge(store: Store, claim: Claim, row_id: int) -> bool:
-    """Inside a local handler's transaction: mark the row, so that its handler never runs again.
-
-    It is the transaction's last statement, and may commit it. Only settle() moves the row on, which keeps the
-    destination's lock out of the handler's transaction.
-    """
-    return _touch(store, claim, row_id, f"delivered_at = {store.dialect.now}", is_last=True)
+    """Inside a local handler's transaction: mark the row, so that its handler never runs again."""
+    return _touch(store, claim, row_id, f"delivered_at = {store.dialect.now}")
 
 
-def _touch(store: Store, claim: Claim, row_id: int, change: str, *, is_last: bool = False) -> bool:
+def _touch(store: Store, claim: Claim, row_id: int, change: str) -> bool:
     update = (
         f"UPDATE {MESSAGE_TABLE} SET {change}"
         f" WHERE id = {row_id} AND lease_token = {claim.token} AND delivered_at IS NULL"
     )
     if store.handler_seconds:
-        if is_last and (committed := store.dialect.commit_with(store.connection, update)) is not None:
-            return committed
         # This locks the row, and a host that vanishes now must not keep it.
         update += store.dialect.limit_idling(store.handler_seconds)
     return store.run(update) == 1

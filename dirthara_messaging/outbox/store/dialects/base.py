@@ -23,6 +23,13 @@ class Writers(NamedTuple):
     transactions: frozenset[str]
 
 
+class SessionTimeout(NamedTuple):
+    name: str
+    seconds: float
+    # It limits the time between two statements. Otherwise it limits the whole transaction.
+    is_for_idling: bool = True
+
+
 def as_range(ids: Collection[int]) -> str | None:
     """Ids without a gap, as a backlog's often are, take one descent of the index instead of one each."""
     if len(ids) > 1 and (last := max(ids)) - (first := min(ids)) + 1 == len(ids) == len(set(ids)):
@@ -153,9 +160,17 @@ class Dialect(ABC):
         """SQL for a dispatcher's own new connection, for what begin() cannot set."""
         return None
 
-    def commit_with(self, connection: Connection, update: str) -> bool | None:
-        """In one round trip, run the UPDATE and commit if it changed a row. None, with nothing run, if unable to."""
+    def is_in_transaction(self, driver: Any) -> bool | None:
+        """Whether the server has a transaction open, without asking it. None where the driver cannot tell."""
         return None
+
+    def is_aborted(self, driver: Any) -> bool:
+        """Whether a statement has failed, so that the server would answer a commit with a rollback."""
+        return False
+
+    def session_timeouts(self, connection: Connection) -> list[SessionTimeout]:
+        """The settings by which the server ends a session. Those that are turned off are left out."""
+        return []
 
     def limit_idling(self, seconds: float) -> str:
         """A true `AND` term by which the server ends this transaction once idle, where no session limit does."""

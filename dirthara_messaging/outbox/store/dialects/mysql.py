@@ -10,7 +10,7 @@ from typing import Any
 from django.db import Error
 
 from ....schema import MESSAGE_TABLE
-from .base import LOCK_WAIT_SECONDS, Connection, Dialect
+from .base import LOCK_WAIT_SECONDS, Connection, Dialect, SessionTimeout
 
 
 def _code(error: BaseException) -> object:
@@ -88,6 +88,15 @@ class MySQL(Dialect):
         with connection.cursor() as cursor:
             cursor.execute("SHOW VARIABLES LIKE 'innodb_snapshot_isolation'")
             return any(value == "ON" for _, value in cursor.fetchall())
+
+    def session_timeouts(self, connection: Connection) -> list[SessionTimeout]:
+        with connection.cursor() as cursor:
+            # Only MariaDB has the last three.
+            cursor.execute(
+                "SHOW SESSION VARIABLES WHERE Value <> '0' AND Variable_name IN ('wait_timeout',"
+                " 'idle_transaction_timeout', 'idle_write_transaction_timeout', 'idle_readonly_transaction_timeout')"
+            )
+            return [SessionTimeout(name, int(value)) for name, value in cursor.fetchall()]
 
     def client_options(self, timeout: float, *, for_handlers: bool) -> dict[str, object]:
         names = ["connect_timeout"] if for_handlers else ["connect_timeout", "read_timeout", "write_timeout"]

@@ -5,9 +5,11 @@ from datetime import datetime
 from typing import Any
 
 from ....schema import MESSAGE_TABLE
-from .base import LOCK_WAIT_SECONDS, Connection, Dialect, Writers, as_range
+from .base import LOCK_WAIT_SECONDS, Connection, Dialect, SessionTimeout, Writers, as_range
 
 _COPY_FROM_ROWS = 16
+# libpq's transaction statuses, which both drivers pass on.
+_IDLE, _IN_ERROR = 0, 3
 
 
 def _sqlstate(error: BaseException) -> object:
@@ -128,26 +130,19 @@ class PostgreSQL(Dialect):
             driver.cancel_safe(timeout=1) if hasattr(driver, "cancel_safe") else driver.cancel()
         self.stop_waiting(connection)
 
-    def commit_with(self, connection: Connection, update: str) -> bool | None:
-        # psycopg2 keeps its own record of the transaction, and would commit again.
-        if (libpq := getattr(connection.connection, "pgconn", None)) is None:
-            return None
-        driver = connection.Database
-        # The driver begins with the first statement. If there was none, the UPDATE is the whole transaction.
-        begun = libpq.transaction_status != driver.pq.TransactionStatus.IDLE
-        if begun:
-            # Only an error keeps the COMMIT from running. The alias explains it in the server's log.
-            update = (
-                f"WITH marked AS ({update} RETURNING 1) SELECT 1 / count(*) AS fails_if_taken_over FROM marked; COMMIT"
+    def is_in_transaction(self, driver: Any) -> bool:
+        return bool(driver.info.transaction_status != _IDLE)
+
+    def is_aborted(self, driver: Any) -> bool:
+        return bool(driver.info.transaction_status == _IN_ERROR)
+
+    def session_timeouts(self, connection: Connection) -> list[SessionTimeout]:
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT name, setting FROM pg_settings WHERE setting <> '0'"
+                " AND name IN ('idle_in_transaction_session_timeout', 'idle_session_timeout', 'transaction_timeout')"
             )
-        with connection.wrap_database_errors:
-            result = libpq.exec_(update.encode())
-            if result.status == driver.pq.ExecStatus.COMMAND_OK:
-                return bool(begun or result.command_tuples == 1)
-            error = driver.errors.error_from_result(result)
-            if isinstance(error, driver.errors.DivisionByZero) and not error.diag.context:
-                return False
-            raise error
+            return [SessionTimeout(name, int(value) / 1000, "idle" in name) for name, value in cursor.fetchall()]
 
     def limit_idling(self, seconds: float) -> str:
         return f" AND set_config('idle_in_transaction_session_timeout', '{math.ceil(seconds)}s', true) IS NOT NULL"

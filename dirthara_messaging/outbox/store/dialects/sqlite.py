@@ -56,6 +56,9 @@ class SQLite(Dialect):
     def needs_early_lock(self, connection: Connection) -> bool:
         return True
 
+    def is_in_transaction(self, driver: Any) -> bool:
+        return bool(driver.in_transaction)
+
     def abort(self, connection: Connection) -> None:
         import sqlite3  # Not every Python is built with it.
 
