@@ -15,6 +15,7 @@ from ..outbox.store import Store
 from ..outbox.store.claim import Claimer
 from ..outbox.store.due import having_rows
 from ..outbox.store.repair import pass_time
+from ..outbox.store.stranded import StrandedRows
 from ..registry import get_catalog
 
 MAX_ROUNDS = 1_000
@@ -33,6 +34,7 @@ def drain_outbox(advance: timedelta | float | None = None, *, using: str | None 
         store.require_migrated()
         if advance:
             pass_time(store, advance.total_seconds() if isinstance(advance, timedelta) else advance)
+        StrandedRows([each.name for each, _ in scopes], store.lend).wake()
     sent: list[Envelope] = []
     for _ in range(MAX_ROUNDS):
         progress = False

@@ -1,7 +1,6 @@
 import sys
 from collections import Counter
 from collections.abc import Callable
-from contextlib import nullcontext
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -105,7 +104,7 @@ def _prune(store: Store, kinds: list[Expired], advance: Callable[[int], object],
     tally: Tally = Counter()
 
     def run(destination: str | None) -> None:
-        pruner = Pruner([kind for kind in kinds if kind.destination == destination], lambda: nullcontext(store))
+        pruner = Pruner([kind for kind in kinds if kind.destination == destination], store.lend)
         for count in pruner.messages() if destination else pruner.idempotency_keys():
             tally[store.connection.alias, destination] += count
             advance(count)

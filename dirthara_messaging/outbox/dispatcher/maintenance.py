@@ -1,39 +1,87 @@
-"""What a dispatcher does now and then, beside delivering."""
+"""What a dispatcher does now and then, beside delivering. Each statement reads a bounded number of rows."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, compress
 
 from django.db import Error
 
 from ..retention import Pruner, expired_rows
 from ..store.due import Scope, having_rows
+from ..store.stranded import StrandedRows
 from .database import Database
 from .station import Station
 
 PRUNE_EVERY_SECONDS = 30
+WAKE_EVERY_SECONDS = 15
+
+# A chore does a short piece of its work, and returns the seconds until the next.
+Chore = Callable[[], float]
 
 
-def mention_unknown_rows(database: Database, stations: Sequence[Station]) -> None:
+def prepare_once(database: Database, stations: Sequence[Station]) -> None:
+    """The part of the maintenance that a run with --once needs before it delivers."""
+    _stranded_rows(database, stations).wake()
+    _mention_unknown_rows(database, stations)
+
+
+def tidy(database: Database, stations: Sequence[Station]) -> None:
+    """The chores take turns, so a long prune delays none of the others."""
+    chores: list[Chore] = [
+        partial(_wake_stranded, _stranded_rows(database, stations), stations),
+        _Pruning(database, stations),
+    ]
+    due = dict.fromkeys(chores, time.monotonic() + 1)
+    while True:
+        chore = min(due, key=due.__getitem__)
+        if database.runtime.stopping.wait(max(0, due[chore] - time.monotonic())):
+            return
+        try:
+            pause = chore()
+        except Error as error:
+            pause = max(1, database.failed(error))
+        due[chore] = time.monotonic() + pause
+
+
+def _stranded_rows(database: Database, stations: Sequence[Station]) -> StrandedRows:
+    return StrandedRows([station.destination.name for station in stations], database.claims.borrow)
+
+
+def _wake_stranded(stranded: StrandedRows, stations: Sequence[Station]) -> float:
+    woken = stranded.wake()
+    for station in stations:
+        if station.destination.name in woken:
+            station.wake()
+    # Rows that a crash has stranded should wait no longer than those that it has left leased.
+    return min([WAKE_EVERY_SECONDS, *(station.destination.policy.lease_seconds / 2 for station in stations)])
+
+
+def _mention_unknown_rows(database: Database, stations: Sequence[Station]) -> None:
     with database.claims.borrow() as store:
         due = having_rows(store, [Scope(station.destination.name).due_rows(store) for station in stations])
         for station in compress(stations, due):
             station.mention_unknown_rows(store)
 
 
-def tidy(database: Database, stations: Sequence[Station]) -> None:
-    """Prune, and mention rows that nothing here handles."""
-    runtime = database.runtime
-    kinds = expired_rows(runtime.catalog)
-    pruner = Pruner(kinds, database.claims.borrow)
-    # Small and often under a short retention, so that the table's size stays level.
-    every = min([PRUNE_EVERY_SECONDS, *(max(kind.seconds / 2, 5) for kind in kinds if kind.seconds)])
-    pause = 1.0
-    while not runtime.stopping.wait(pause):
-        try:
-            mention_unknown_rows(database, stations)
-            for _ in chain(pruner.messages(), pruner.idempotency_keys()):
-                if runtime.stopping.is_set():
-                    return
-            pause = every
-        except Error as error:
-            pause = max(1, database.failed(error))
+class _Pruning:
+    """Prunes one batch a turn. Each pass begins by mentioning rows that nothing here handles."""
+
+    def __init__(self, database: Database, stations: Sequence[Station]) -> None:
+        self._database, self._stations = database, stations
+        kinds = expired_rows(database.runtime.catalog)
+        self._pruner = Pruner(kinds, database.claims.borrow)
+        # Small and often under a short retention, so that the table's size stays level.
+        self._every = min([PRUNE_EVERY_SECONDS, *(max(kind.seconds / 2, 5) for kind in kinds if kind.seconds)])
+        self._batches: Iterator[object] | None = None
+
+    def __call__(self) -> float:
+        # After an error, the next turn begins a new pass.
+        batches, self._batches = self._batches, None
+        if batches is None:
+            _mention_unknown_rows(self._database, self._stations)
+            batches = chain(self._pruner.messages(), self._pruner.idempotency_keys())
+        if next(batches, None) is None:
+            return self._every
+        self._batches = batches
+        return 0

@@ -19,7 +19,7 @@ from ..batch import Batch
 from ..databases import outbox_aliases, require_outbox_alias
 from .database import Database
 from .listener import listen
-from .maintenance import mention_unknown_rows, tidy
+from .maintenance import prepare_once, tidy
 from .plan import served_destinations
 from .pool import Link
 from .runtime import Runtime
@@ -96,7 +96,7 @@ class Dispatcher:
                 with database.upkeep.borrow() as store:
                     store.require_migrated()
                 if runtime.once:
-                    mention_unknown_rows(database, list(stations.values()))
+                    prepare_once(database, list(stations.values()))
             except Error as error:
                 runtime.stopping.wait(database.failed(error))
                 continue

@@ -154,7 +154,7 @@ class Claimer:
             only, params = f"{only} AND {condition}", params + position
         started = time.monotonic()
         candidates = store.rows(
-            f"SELECT id, CASE WHEN in_order THEN lane END, size, claims, {store.dialect.time_text('due_at')}"
+            f"SELECT id, {lanes.LANE}, size, claims, {store.dialect.time_text('due_at')}"
             f" {source}{only} ORDER BY due_at, id LIMIT {window}{store.dialect.skip_locked}",
             params,
         )

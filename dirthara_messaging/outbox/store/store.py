@@ -1,7 +1,7 @@
 """A connection with its dialect, and the outbox's kind of transaction."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from django.db import Error, connections
@@ -34,6 +34,10 @@ class Store:
     def using(cls, alias: str) -> "Store":
         """On this thread's connection."""
         return cls(connections[alias])
+
+    def lend(self) -> AbstractContextManager["Store"]:
+        """Stands in for a pool's borrow(), where there is only this connection."""
+        return nullcontext(self)
 
     def run(self, sql: str, params: Sequence[object] = ()) -> int:
         with self.connection.cursor() as cursor:
