@@ -4,7 +4,7 @@ from ..envelope import Envelope
 from ..exceptions import MessageRefused, PermanentFailure, RetryLater, TransportUnavailable
 from .base import Transport
 from .reader import Reader
-from .wire import CloudEvent, Received, from_cloudevent, to_cloudevent
+from .wire import CloudEvent, Received, from_cloudevent, to_cloudevent, trace_headers
 
 __all__ = [
     "CloudEvent",
@@ -18,4 +18,5 @@ __all__ = [
     "TransportUnavailable",
     "from_cloudevent",
     "to_cloudevent",
+    "trace_headers",
 ]

@@ -12,6 +12,8 @@ from urllib.parse import quote
 
 import msgspec
 
+from ..codec.dates import standard_value
+from ..codec.numbers import parse_json, write_json
 from ..conf import values
 from ..correlation import CAUSATION_ID, CORRELATION_ID
 from ..envelope import Envelope, read_headers
@@ -24,16 +26,25 @@ _EXTENSIONS = {CORRELATION_ID: "correlationid", CAUSATION_ID: "causationid"}
 # What a handler may want to know of the sender's own attributes.
 _KEPT = {name: f"ce_{name}" for name in ("id", "source", "type", "time", "subject", "dataschema")}
 _HEADERS = _KEPT | {extension: header for header, extension in _EXTENSIONS.items()}
-_CONSUMED = {"specversion", "datacontenttype", "dataversion", "partitionkey", "extraheaders", "data", "data_base64"}
+_CONSUMED = {
+    *("specversion", "datacontenttype", "datacontentencoding", "dataversion", "data", "data_base64"),
+    *("partitionkey", "partitionkeyjson", "extraheaders"),
+}
 _RESERVED = _CONSUMED | _HEADERS.keys()
 _EXTENSION_NAME = re.compile(r"[a-z][a-z0-9]{0,19}")
 # Kafka's binding has ce_, RabbitMQ's ce-, and AMQP 1.0's the others.
 _BINARY_PREFIX = re.compile(r"(?:ce[-_]|cloudevents[:_])(.+)")
+# No attribute may hold a control character or one of Unicode's noncharacters.
+_PLANE_ENDS = "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
+_FORBIDDEN = re.compile(rf"[\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_PLANE_ENDS}]")
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]*)?")
+# The start of a JSON string that holds a JSON object.
+_OBJECT_AS_TEXT = re.compile(rb'"(?: |\\[nrt])*\{')
 
 _NOT_JSON = (msgspec.DecodeError, ValueError, RecursionError)
 
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder().decode
+_string = msgspec.json.Decoder(str).decode
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _raw = msgspec.json.Decoder(msgspec.Raw).decode
 _version = values.whole(1, MAX_VERSION)
@@ -74,16 +85,32 @@ def to_cloudevent(envelope: Envelope) -> bytes:
         "id": envelope.id,
         "source": _uri_reference(envelope.source),
         "type": envelope.name,
-        "time": envelope.created_at.astimezone(UTC),
+        "time": standard_value(envelope.created_at.astimezone(UTC)),
         "datacontenttype": "application/json",
         "dataversion": envelope.version,
     }
-    if envelope.key:
-        event["partitionkey"] = envelope.key
+    if key := envelope.key:
+        event["partitionkey"] = key
+        if not key.isprintable() and _FORBIDDEN.search(key):
+            event |= {"partitionkey": quote(key), "partitionkeyjson": json.dumps(key)}
     if envelope.headers:
         event.update(_extensions(envelope.headers))
     event["data"] = msgspec.Raw(envelope.payload)
     return _encode(event)
+
+
+def trace_headers(envelope: Envelope) -> dict[str, str]:
+    """The tracing extension does not replace the protocol's own headers, so a transport sends these as well."""
+    return _trace_context(envelope.headers) if envelope.headers else {}
+
+
+def _trace_context(headers: Mapping[str, str]) -> dict[str, str]:
+    parent, state = headers.get("traceparent", ""), headers.get("tracestate", "")
+    if not _TRACEPARENT.fullmatch(parent):
+        return {}
+    if state and state.isascii() and state.isprintable():
+        return {"traceparent": parent, "tracestate": state}
+    return {"traceparent": parent}
 
 
 @lru_cache(maxsize=16)
@@ -109,11 +136,19 @@ def from_cloudevent(message: Received) -> CloudEvent:
     """Raises UnreadableMessage. The data is not checked: it need only be JSON if its type is wanted."""
     body = message.body.removeprefix(codecs.BOM_UTF8)
     if message.headers and (attributes := _binary(message.headers)):
-        return _event(attributes, body, message.key)
-    return _event(*_structured(body), message.key)
+        encoded = attributes.get("datacontentencoding") and not is_json(body)
+        return _event(attributes, _decoded(body, attributes) if encoded else body, message)
+    return _event(*_structured(body), message)
 
 
-def _event(attributes: dict[str, Any], data: bytes, key: str | None) -> CloudEvent:
+def why_not_json(event: CloudEvent) -> str:
+    """The error for an event whose type is wanted, but whose data is not JSON."""
+    if not event.data and "dataref" in event.headers:
+        return f'{event.type} has only a "dataref", which is never fetched. Ask its sender to include the data.'
+    return f"The data of {event.type} is not JSON in UTF-8."
+
+
+def _event(attributes: dict[str, Any], data: bytes, message: Received) -> CloudEvent:
     if (spec := attributes.get("specversion")) != "1.0" and _text(spec).strip() not in ("1.0", "1", "0.3"):
         raise UnreadableMessage(
             'The message is no CloudEvent: it lacks a "specversion" of 1.0. To read plain JSON, override parse().'
@@ -124,10 +159,13 @@ def _event(attributes: dict[str, Any], data: bytes, key: str | None) -> CloudEve
         if value is not None and name not in _CONSUMED
     }
     for name in ("id", "source", "type"):
-        if (value := attributes.get(name)) == "" or type(value) not in (str, int, float):
+        if (value := attributes.get(name)) == "" or isinstance(value, bool) or not isinstance(value, (str, int, float)):
             raise UnreadableMessage(f'The CloudEvent needs text as its "{name}".')
     if extra := attributes.get("extraheaders"):
         headers = read_headers(_text(extra)) | headers
+    # The event's own context names where the trace began. The protocol's names only the last hop.
+    if message.headers and "traceparent" not in headers:
+        headers |= _trace_context({name.lower(): value.strip() for name, value in message.headers.items()})
     version = attributes.get("dataversion")
     try:
         version = 1 if version is None else _version(version)
@@ -137,11 +175,20 @@ def _event(attributes: dict[str, Any], data: bytes, key: str | None) -> CloudEve
         id=headers["ce_id"],
         source=headers["ce_source"],
         type=headers["ce_type"].strip(),
-        data=data or b"{}",
-        key=_text(attributes.get("partitionkey")) or key,
+        data=data or (b"" if attributes.get("dataref") else b"{}"),
+        key=_key(attributes) or message.key,
         version=version,
         headers=headers,
     )
+
+
+def _key(attributes: Mapping[str, Any]) -> str:
+    if (escaped := attributes.get("partitionkeyjson")) is None:
+        return _text(attributes.get("partitionkey"))
+    try:
+        return _string(_text(escaped))
+    except _NOT_JSON:
+        raise UnreadableMessage('The CloudEvent\'s "partitionkeyjson" is not a JSON string.') from None
 
 
 def _binary(headers: Mapping[str, str]) -> dict[str, Any] | None:
@@ -163,25 +210,40 @@ def _structured(body: bytes) -> tuple[dict[str, Any], bytes]:
             members = {name.lower(): value for name, value in members.items()}
         # The data stays as it was written, so that no number loses a digit.
         data = bytes(members.pop("data", b"null"))
-        attributes = _decode(_encode(members))
-        if data.startswith(b'"{'):
-            # Some senders hand their SDK an object that is JSON text already.
-            data = _decode(data).encode()
+        attributes = parse_json(_encode(members))
+        # Version 0.3 puts encoded data in a string. Some senders hand their SDK an object that is JSON text already.
+        if data.startswith(b'"') and (attributes.get("datacontentencoding") or _OBJECT_AS_TEXT.match(data)):
+            return attributes, _decoded(_string(data).encode(), attributes)
     except _NOT_JSON as error:
         reason = error if isinstance(error, msgspec.DecodeError) else type(error).__name__
         raise UnreadableMessage(f"The message is not one JSON object in UTF-8 ({reason}).") from None
     if data != b"null":
         return attributes, data
+    return attributes, _from_base64(_text(attributes.get("data_base64")).encode(), "data_base64")
+
+
+def _decoded(data: bytes, attributes: Mapping[str, Any]) -> bytes:
+    encoding = _text(attributes.get("datacontentencoding")).strip().lower()
+    if encoding == "base64":
+        return _from_base64(data, "data")
+    if encoding in ("", "7bit", "8bit", "binary"):
+        return data
+    raise UnreadableMessage('The CloudEvent\'s "datacontentencoding" must be base64, or be left out.')
+
+
+def _from_base64(encoded: bytes, name: str) -> bytes:
+    """Either alphabet, with or without line breaks and padding."""
+    letters = b"".join(encoded.split()).rstrip(b"=").replace(b"-", b"+").replace(b"_", b"/")
     try:
-        return attributes, base64.b64decode(_text(attributes.get("data_base64")) + "==").removeprefix(codecs.BOM_UTF8)
+        return base64.b64decode(letters + b"=" * (-len(letters) % 4), validate=True).removeprefix(codecs.BOM_UTF8)
     except ValueError:
-        raise UnreadableMessage('The CloudEvent\'s "data_base64" is not base64.') from None
+        raise UnreadableMessage(f'The CloudEvent\'s "{name}" is not base64.') from None
 
 
 def _text(value: object) -> str:
     if isinstance(value, str):
         return value
-    return "" if value is None else _encode(value).decode()
+    return "" if value is None else write_json(value).decode()
 
 
 def is_json(data: bytes) -> bool:

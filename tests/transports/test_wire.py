@@ -1,5 +1,6 @@
 import base64
 import json
+import unicodedata
 from datetime import UTC, datetime
 
 import pytest
@@ -13,6 +14,7 @@ from dirthara_messaging.exceptions import PermanentFailure, UnreadableMessage
 from dirthara_messaging.testing.conformance import make_envelope
 from dirthara_messaging.transports import Received, from_cloudevent, to_cloudevent
 from dirthara_messaging.transports.reader import as_text
+from dirthara_messaging.transports.wire import trace_headers, why_not_json
 
 TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 EVENT = {"specversion": "1.0", "id": "1", "source": "/till", "type": "paid", "data": {"number": 1}}
@@ -63,7 +65,9 @@ def test_we_read_what_the_official_sdk_writes(binding, mode, data):
     assert (event.headers["region"], event.headers["ce_subject"]) == ("4", "s")
 
 
-_names = st.sampled_from(["id", "data", "time", "correlationid", "correlation_id", "extraheaders", "tenant", "Tenant"])
+_names = st.sampled_from(
+    ["id", "data", "time", "correlationid", "correlation_id", "extraheaders", "partitionkeyjson", "tenant", "Tenant"]
+)
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -71,8 +75,11 @@ _names = st.sampled_from(["id", "data", "time", "correlationid", "correlation_id
 def test_any_headers_key_and_version_come_back(headers, key, version):
     body = to_cloudevent(make_envelope(headers=headers, key=key, version=version))
     event = read(body)
-    assert {name: value for name, value in event.headers.items() if not name.startswith("ce_")} == headers
+    own = {name: event.headers[name] for name in ("ce_id", "ce_source", "ce_type", "ce_time")}
+    assert event.headers == headers | own
     assert (event.key, event.version) == (key, version)
+    attributes = [value for value in json.loads(body).values() if isinstance(value, str)]
+    assert "Cc" not in map(unicodedata.category, "".join(attributes))
     assert JSONFormat().read(None, body).get_data() == {"number": 0}
 
 
@@ -112,6 +119,11 @@ def test_numbers_in_the_data_keep_every_digit():
         EVENT | {"type": " paid ", "time": "1 March", "subject": None, "partitionkey": None, "dataversion": None},
         EVENT | {"data": '{"number": 1}'},
         EVENT | {"data": None, "data_base64": base64.b64encode(b'{"number": 1}').decode().rstrip("=")},
+        EVENT | {"specversion": "0.3", "datacontentencoding": "Base64", "data": "eyJudW1i\r\nZXIiOiAxfQ=="},
+        EVENT | {"specversion": "0.3", "datacontentencoding": "base64"},
+        EVENT | {"specversion": "0.3", "datacontentencoding": "8bit", "data": '{"number": 1}'},
+        EVENT | {"data": '\r\n {"number": 1}'},
+        EVENT | {"dataref": "https://files.example/1"},
         EVENT | {"unknown": {"nested": [1]}, "flag": True},
     ],
 )
@@ -144,9 +156,91 @@ def test_a_structured_content_type_wins_over_leftover_binary_headers():
         (EVENT | {"type": ["paid"]}, '"type"'),
         (EVENT | {"dataversion": "v2"}, "dataversion"),
         (EVENT | {"data": None, "data_base64": "é"}, "base64"),
+        (EVENT | {"data": None, "data_base64": "{}"}, "not base64"),
+        (EVENT | {"specversion": "0.3", "datacontentencoding": "base64", "data": "a!b"}, "not base64"),
+        (EVENT | {"specversion": "0.3", "datacontentencoding": "quoted-printable", "data": "a"}, "datacontentencoding"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_is_no_cloudevent_is_refused_with_the_cause(event, reason):
     with pytest.raises(UnreadableMessage, match=reason):
         read(event)
+
+
+@pytest.mark.parametrize("key", ["a\nb", "\x7f", "\x85", "é\ufffe", "\ufdd0", "\U0010ffff"])
+def test_a_key_that_cloudevents_forbids_is_escaped_and_comes_back(key):
+    body = to_cloudevent(make_envelope(key=key))
+    written = json.loads(body)
+    assert (written["partitionkey"] + written["partitionkeyjson"]).isprintable()
+    assert read(body).key == key
+
+
+def test_a_key_that_cloudevents_allows_is_sent_as_it_is():
+    key = "می\u200cروم\xa0100%"
+    written = json.loads(to_cloudevent(make_envelope(key=key)))
+    assert written["partitionkey"] == key
+    assert "partitionkeyjson" not in written
+
+
+@pytest.mark.parametrize("number", ["1.10", "1e3", "12345678901234567.891", "123456789012345678901234567890"])
+def test_a_number_as_an_attribute_keeps_its_digits(number):
+    body = '{"specversion":"1.0","source":"s","type":"t","id":N,"partitionkey":N,"rate":N,"rates":[N]}'
+    event = read(body.replace("N", number).encode())
+    assert (event.id, event.key, event.headers["rate"], event.headers["rates"]) == (*[number] * 3, f"[{number}]")
+
+
+def test_base64_in_the_url_alphabet_loses_no_byte():
+    data = b'{"text":"???>>>???>>>"}'
+    assert read(EVENT | {"data": None, "data_base64": base64.urlsafe_b64encode(data).decode()}).data == data
+
+
+BINARY = {"ce_specversion": "1.0", "ce_id": "1", "ce_source": "/till", "ce_type": "paid"}
+
+
+@pytest.mark.parametrize("body", [b'{"number": 1}', base64.b64encode(b'{"number": 1}')])
+def test_binary_mode_reads_encoded_and_plain_data_of_0_3(body):
+    headers = BINARY | {"ce_specversion": "0.3", "ce_datacontentencoding": "base64"}
+    assert from_cloudevent(Received(body, headers)).data == b'{"number": 1}'
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        Received(json.dumps(EVENT | {"data": None, "dataref": "https://files.example/1"}).encode()),
+        Received(b"", BINARY | {"ce_dataref": "https://files.example/1"}),
+    ],
+    ids=["structured", "binary"],
+)
+def test_data_that_is_kept_elsewhere_is_no_empty_object(message):
+    event = from_cloudevent(message)
+    assert (event.data, event.headers["dataref"]) == (b"", "https://files.example/1")
+    assert '"dataref"' in why_not_json(event)
+
+
+@pytest.mark.parametrize(
+    ("headers", "sent"),
+    [
+        ({"traceparent": TRACEPARENT, "tracestate": "a=1", "tenant": "t"}, ["traceparent", "tracestate"]),
+        ({"traceparent": TRACEPARENT, "tracestate": "a=1\r\nb: 2"}, ["traceparent"]),
+        ({"traceparent": TRACEPARENT, "tracestate": "a=€"}, ["traceparent"]),
+        ({"traceparent": TRACEPARENT + "\n", "tracestate": "a=1"}, []),
+        ({"tracestate": "a=1"}, []),
+    ],
+)
+def test_only_valid_trace_context_becomes_protocol_headers(headers, sent):
+    assert trace_headers(make_envelope(headers=headers)) == {name: headers[name] for name in sent}
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_the_protocols_trace_context_is_kept_unless_the_event_has_its_own(binary):
+    def headers_of(**attributes):
+        hop = {"Traceparent": TRACEPARENT, "tracestate": "hop=1"}
+        if binary:
+            message = Received(b"{}", hop | BINARY | {f"ce_{name}": value for name, value in attributes.items()})
+        else:
+            message = Received(json.dumps(EVENT | attributes).encode(), hop)
+        return {name: value for name, value in from_cloudevent(message).headers.items() if name.startswith("trace")}
+
+    origin = TRACEPARENT.replace("0af7", "1111")
+    assert headers_of() == {"traceparent": TRACEPARENT, "tracestate": "hop=1"}
+    assert headers_of(traceparent=origin) == {"traceparent": origin}
