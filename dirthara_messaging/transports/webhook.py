@@ -9,28 +9,32 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from http.client import HTTPException
+from http.client import HTTPException, HTTPResponse
 from pathlib import Path
+from ssl import SSLEOFError
 from urllib.parse import unquote
 
 from django.utils.http import parse_http_date_safe
+from urllib3 import BaseHTTPResponse
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import HTTPError
 from urllib3.util import parse_url
 
 from ..conf import values
 from ..envelope import Envelope
-from ..exceptions import MessageRefused, TransportUnavailable
+from ..exceptions import MessageRefused, PermanentFailure, TransportUnavailable
 from .alarm import Alarm
 from .base import Transport
 from .options import option, timeout_option, url_option
 from .pipelined import SHARE_OF_SEND_TIMEOUT
-from .wire import CONTENT_TYPE, to_cloudevent
+from .wire import CONTENT_TYPE, to_cloudevent, trace_headers
 
 MAX_REPLY_BYTES = 65_536
-MAX_RETRY_AFTER_SECONDS = 25
+MAX_REPLY_BODY_SECONDS = 1
+MAX_RETRY_AFTER_SECONDS = 3_600
 # The receiver is down, busy or no longer knows us, whatever the message.
-_OUTAGES = frozenset({401, 403, 429, 502, 503, 504})
+_OUTAGES = frozenset({401, 403, 408, 429, 502, 503, 504})
+_HEADER_NAME, _HEADER_VALUE = re.compile(r"[a-z0-9_-]+"), re.compile(r"[\t -~]*")
 _NETWORK_ERRORS = (OSError, HTTPError, HTTPException)
 
 # urllib3 logs the whole URL when a reply's headers are malformed.
@@ -54,9 +58,20 @@ def _signing_keys(value: object) -> list[bytes]:
 
 def _headers(value: object) -> dict[str, str]:
     headers = {str(name).strip().lower(): values.text(each) for name, each in values.mapping(value).items()}
-    if not all(re.fullmatch(r"[a-z0-9_-]+", name) and each.isascii() for name, each in headers.items()):
-        raise values.Expected("a dict of HTTP header names to ASCII text")
+    if not all(_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(each) for name, each in headers.items()):
+        raise values.Expected("a dict of HTTP header names to one line of ASCII text")
     return headers
+
+
+class _FinalReply(HTTPResponse):
+    """http.client passes over 100 alone, and would take any other interim reply for the answer."""
+
+    def begin(self) -> None:
+        super().begin()
+        # After 101 the server no longer speaks HTTP, so no other reply follows.
+        while self.status < 200 and self.status != 101:
+            self.headers = None  # type: ignore[assignment]
+            super().begin()
 
 
 class WebhookTransport(Transport):
@@ -80,7 +95,7 @@ class WebhookTransport(Transport):
         except HTTPError:
             raise ValueError("the URL has no valid host and port") from None
         self._target = parts.request_uri
-        self._host = (parts.host or "").strip("[]")
+        self._host = parts.host or ""
         self._headers = {"user-agent": "dirthara-messaging", "content-type": CONTENT_TYPE}
         if parts.auth:
             user, _, password = parts.auth.partition(":")
@@ -88,22 +103,28 @@ class WebhookTransport(Transport):
                 f"Basic {base64.b64encode(unquote(f'{user}:{password}').encode()).decode()}"
             )
         self._headers |= option("headers", headers or {}, _headers)
+        # Given no port, http.client would take the end of an IPv6 address for one.
+        host = self._host.strip("[]")
         self._connection = (
             HTTPSConnection(
-                self._host, parts.port, cert_reqs="CERT_REQUIRED", ca_certs=str(ca_file) if ca_file else None
+                host, parts.port or 443, cert_reqs="CERT_REQUIRED", ca_certs=str(ca_file) if ca_file else None
             )
             if parts.scheme == "https"
-            else HTTPConnection(self._host, parts.port)
+            else HTTPConnection(host, parts.port or 80)
         )
+        self._connection.response_class = _FinalReply
         self._socket: socket.socket | None = None
         self._alarm = Alarm(self._cut)
 
     def send(self, envelope: Envelope) -> None:
         body = to_cloudevent(envelope)
-        status, retry_after = self._exchange(body, self._headers | self._signed(envelope.id, body))
+        headers = self._headers | trace_headers(envelope) | self._signed(envelope.id, body)
+        status, retry_after = self._exchange(body, headers)
         answer = f"{self._host} answered {status}"
         if status in _OUTAGES:
             raise TransportUnavailable(f"{answer}.", retry_after=_seconds(retry_after))
+        if status == 410:
+            raise PermanentFailure(f"{answer}: the endpoint is gone. Set another URL, then retry.")
         if 300 <= status < 400:
             raise MessageRefused(f"{answer}, and redirects are not followed. Set the final URL.")
         if not 200 <= status < 300:
@@ -123,9 +144,11 @@ class WebhookTransport(Transport):
         token = _sending.set(True)
         try:
             if self._connection.is_connected:
-                # The server may close a kept connection just as we use it, which is no outage.
-                with suppress(ConnectionError):
-                    return self._post(body, headers, deadline)
+                # The server may close a kept connection just as we use it, with or without a 408, or may have
+                # sent more than its last reply announced. Neither is an answer to this message.
+                with suppress(ConnectionError, HTTPException, SSLEOFError):
+                    if (answer := self._post(body, headers, deadline))[0] != 408:
+                        return answer
             self.close()
             return self._post(body, headers, deadline)
         except _NETWORK_ERRORS as error:
@@ -147,22 +170,26 @@ class WebhookTransport(Transport):
             connection.connect()
         self._socket, connection.timeout = connection.sock, _left(deadline)
         # A server may answer, as with 413, and stop reading before the body is through.
-        with suppress(BrokenPipeError, ConnectionResetError):
+        with suppress(BrokenPipeError, ConnectionResetError, SSLEOFError):
             connection.request("POST", self._target, body, headers, preload_content=False, decode_content=False)
         reply = connection.getresponse()
         # Headers that were cut off can look complete, and are no answer.
         if time.monotonic() >= deadline:
             reply.close()
             raise TimeoutError
-        # The status is the answer. The rest is read only so that the connection can be used again.
-        try:
-            reusable = len(reply.read(MAX_REPLY_BYTES)) < MAX_REPLY_BYTES
-        except _NETWORK_ERRORS:
-            reusable = False
-        if not reusable:
+        # Bytes that are left on a connection would be taken for the next message's reply.
+        if not (_is_plain_success(reply) and self._read_to_end(reply, deadline)):
             reply.close()
             self.close()
         return reply.status, reply.headers.get("retry-after", "")
+
+    def _read_to_end(self, reply: BaseHTTPResponse, deadline: float) -> bool:
+        """The status is the answer. The body is read only so that the connection can be used again."""
+        self._alarm.set(min(deadline, time.monotonic() + MAX_REPLY_BODY_SECONDS))
+        try:
+            return len(reply.read(MAX_REPLY_BYTES)) < MAX_REPLY_BYTES
+        except _NETWORK_ERRORS:
+            return False
 
     def _cut(self) -> None:
         if self._socket is not None:
@@ -171,6 +198,15 @@ class WebhookTransport(Transport):
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _is_plain_success(reply: BaseHTTPResponse) -> bool:
+    """Whether it is a 2xx that says in exactly one way where it ends."""
+    length, coding = reply.headers.get("content-length"), reply.headers.get("transfer-encoding")
+    if reply.status == 204:
+        return coding is None and length in (None, "0")
+    ends = coding is None and length.isdecimal() if length is not None else coding == "chunked"
+    return ends and 200 <= reply.status < 300
 
 
 def _left(deadline: float) -> float:

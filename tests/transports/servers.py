@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import socket
 import subprocess
 import threading
 from contextlib import suppress
@@ -150,11 +151,13 @@ class _Handler(BaseHTTPRequestHandler):
 class Endpoint(ThreadingHTTPServer):
     """A webhook's receiver. Replace `respond` to script it."""
 
-    def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, tls=None, host="127.0.0.1"):
+        if ":" in host:
+            self.address_family = socket.AF_INET6
+        super().__init__((host, 0), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{self.server_port}"
         self.requests, self.accepted = [], []
         self.respond = lambda request: request.answer(204)
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

@@ -1,5 +1,6 @@
 import base64
 import logging
+import socket
 import ssl
 import subprocess
 import time
@@ -11,7 +12,7 @@ from django.db import connection
 from django.utils.http import http_date
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from dirthara_messaging.exceptions import MessageRefused, TransportUnavailable
+from dirthara_messaging.exceptions import MessageRefused, PermanentFailure, TransportUnavailable
 from dirthara_messaging.schema import DESTINATION_TABLE
 from dirthara_messaging.testing.conformance import make_envelope
 from dirthara_messaging.transports.webhook import WebhookTransport
@@ -22,6 +23,7 @@ from ..support.waiting import wait_until
 from ..testapp.messages import Parcel
 from .helpers import SIGNING_SECRET, numbers, run
 from .servers import Endpoint
+from .test_wire import TRACEPARENT
 
 NEW_SECRET = "whsec_" + "B" * 32
 
@@ -86,8 +88,9 @@ def test_a_kept_connection_that_the_server_drops_is_no_outage(send, endpoint):
 
 @pytest.mark.parametrize(
     ("status", "outcome"),
-    [(status, MessageRefused) for status in (301, 302, 307, 400, 404, 410, 413, 500)]
-    + [(status, TransportUnavailable) for status in (401, 403, 429, 502, 503, 504)],
+    [(status, MessageRefused) for status in (301, 302, 307, 400, 404, 413, 500)]
+    + [(status, TransportUnavailable) for status in (401, 403, 408, 429, 502, 503, 504)]
+    + [(410, PermanentFailure)],
 )
 def test_only_a_2xx_to_the_post_counts(send, endpoint, status, outcome):
     endpoint.respond = lambda request: request.answer(status, {"Location": f"{endpoint.url}/moved"})
@@ -98,7 +101,7 @@ def test_only_a_2xx_to_the_post_counts(send, endpoint, status, outcome):
 
 @pytest.mark.parametrize(
     ("header", "seconds"),
-    [("7", 7), (" 1.5", 1.5), ("86400", 25), ("9" * 400, 25), (20, 20), (-20, 0), ("soon", None), ("nan", None)],
+    [("7", 7), (" 1.5", 1.5), ("3600", 3600), ("9" * 400, 3600), (900, 900), (-20, 0), ("soon", None), ("nan", None)],
 )
 def test_retry_after_is_honoured_and_capped(send, endpoint, header, seconds):
     text = header if isinstance(header, str) else http_date(time.time() + header)
@@ -106,6 +109,149 @@ def test_retry_after_is_honoured_and_capped(send, endpoint, header, seconds):
     with pytest.raises(TransportUnavailable) as caught:
         send()
     assert caught.value.retry_after == (seconds if isinstance(header, str) else pytest.approx(seconds, abs=4))
+
+
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+REFUSED = b"HTTP/1.1 500 No\r\nContent-Length: 0\r\n\r\n"
+HINTS = b"HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\nContent-Length: 7\r\nConnection: close\r\n\r\n"
+
+
+def outcomes_of(send, count):
+    outcomes = []
+    for number in range(count):
+        try:
+            outcomes.append(send(make_envelope(number)))
+        except Exception as error:
+            outcomes.append(type(error))
+    return outcomes
+
+
+@pytest.mark.parametrize(
+    "interim",
+    [[HINTS], [b"HTTP/1.1 100 Continue\r\n\r\n", b"HTTP/1.1 102 Wait\r\n\r\n", HINTS], [b"HTTP/1.1 199\r\n\r\n"]],
+    ids=["103", "several", "unknown"],
+)
+@pytest.mark.parametrize("pause", [0, 0.02], ids=["one packet", "apart"])
+def test_each_message_is_judged_by_its_own_final_reply(send, endpoint, interim, pause):
+    def respond(request):
+        parts = [*interim, REFUSED if numbers([request.body]) == [2] else OK]
+        for part in parts if pause else [b"".join(parts)]:
+            time.sleep(pause)
+            request.wfile.write(part)
+
+    endpoint.respond = respond
+    assert outcomes_of(send, 4) == [None, None, MessageRefused, None]
+    assert numbers(request["body"] for request in endpoint.requests) == [0, 1, 2, 3]
+    assert endpoint.requests[0]["peer"] == endpoint.requests[1]["peer"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "late", "outcome"),
+    [
+        (b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: other\r\n\r\n", OK, MessageRefused),
+        (REFUSED, OK, MessageRefused),
+        (b"HTTP/1.1 204 Done\r\nContent-Length: %d\r\n\r\n" % len(OK), OK, None),
+        (b"HTTP/1.1 204 Done\r\nTransfer-Encoding: chunked\r\n\r\n", OK, None),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nContent-Length: %d\r\n\r\n" % len(OK), OK, TransportUnavailable),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nTransfer-Encoding: gzip, chunked\r\n\r\n", OK, None),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nth", b"anks\r\n", None),
+        (OK, b"\r\n", None),
+        (OK + OK, b"", None),
+        (OK, b"HTTP/1.1 408 Idle\r\nConnection: close\r\nContent-Length: 0\r\n\r\n", None),
+    ],
+    ids=[
+        *("101", "two replies", "204 with a length", "204 in chunks", "two lengths", "length and chunks"),
+        *("short length", "blank line", "reply twice", "idle 408"),
+    ],
+)
+def test_what_follows_an_odd_reply_is_not_the_next_messages_answer(send, endpoint, reply, late, outcome):
+    """The `late` bytes leave only once the next request has arrived on the same connection."""
+
+    def respond(request):
+        first, *others = endpoint.requests
+        stray = late if request.client_address == first["peer"] else b""
+        request.wfile.write(stray + REFUSED if others else reply)
+
+    endpoint.respond = respond
+    started = time.monotonic()
+    assert outcomes_of(send, 2) == [outcome, MessageRefused]
+    assert time.monotonic() - started < 10
+
+
+def test_interim_replies_without_a_final_one_are_an_outage(send, endpoint):
+    def respond(request):
+        while True:
+            request.wfile.write(HINTS)
+
+    endpoint.respond = respond
+    with pytest.raises(TransportUnavailable, match=r"no reply in 0\.3 s"):
+        send(timeout=0.3)
+    endpoint.respond = lambda request: request.wfile.write(HINTS) and request.connection.shutdown(socket.SHUT_WR)
+    with pytest.raises(TransportUnavailable, match="closed"):
+        send(timeout=15)
+
+
+def test_rows_get_the_outcome_of_their_own_final_reply(transactional_db, endpoint, route_to):
+    def respond(request):
+        request.wfile.write(HINTS)
+        request.answer([200, 500, 410, 200][numbers([request.body])[0]])
+
+    endpoint.respond = respond
+    route_to(endpoint.url)
+    commit(map(Parcel, range(4)))
+    run("outbox_dispatch", "--once")
+    outcomes = [(row.state, row.attempts) for row in rows.order_by("id")]
+    assert outcomes == [("delivered", 1), ("failed", 2), ("failed", 1), ("delivered", 1)]
+
+
+@pytest.mark.parametrize(
+    ("url", "host", "port"),
+    [
+        ("https://[2001:db8::abcd]/h", "2001:db8::abcd", 443),
+        ("http://[2001:db8::1]/h", "2001:db8::1", 80),
+        ("https://u:p@[2001:db8::1]:8443", "2001:db8::1", 8443),
+        ("https://partner.example:/h", "partner.example", 443),
+    ],
+)
+def test_a_url_gives_its_host_and_port(url, host, port):
+    unconnected = WebhookTransport(secret_url=url, secret=SIGNING_SECRET)._connection
+    assert (unconnected.host, unconnected.port) == (host, port)
+
+
+def test_an_ipv6_receiver_gets_its_address_as_the_host(send, enter):
+    endpoint = enter(Endpoint(host="::1"))
+    send(secret_url=endpoint.url)
+    assert endpoint.requests[0]["headers"]["host"] == f"[::1]:{endpoint.server_port}"
+
+
+@pytest.mark.parametrize("rest", [b"\r\n", b"Content-Length: 9\r\n\r\n"], ids=["no length", "no body"])
+def test_a_body_that_never_comes_is_not_waited_for(send, endpoint, rest):
+    endpoint.respond = lambda request: request.wfile.write(b"HTTP/1.1 200 OK\r\n" + rest)
+    started = time.monotonic()
+    send(timeout=60)
+    assert time.monotonic() - started < 20
+
+
+def test_a_chunked_reply_keeps_the_connection(send, endpoint):
+    reply = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nX-Trailer: 1\r\n\r\n"
+    endpoint.respond = lambda request: request.wfile.write(reply)
+    assert outcomes_of(send, 2) == [None, None]
+    assert len({request["peer"] for request in endpoint.requests}) == 1
+
+
+def test_a_header_of_two_lines_is_refused_without_its_value(send):
+    with pytest.raises(ValueError, match="one line") as refusal:
+        send(headers={"Authorization": "Bearer\nhunter2"})
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_trace_context_is_sent_as_http_headers_too(send, endpoint):
+    context = {"traceparent": TRACEPARENT, "tracestate": "vendor=opaque"}
+    send(make_envelope(headers=context))
+    send()
+    traced, plain = (request["headers"] for request in endpoint.requests)
+    assert context.items() <= traced.items()
+    assert not context.keys() & plain.keys()
 
 
 def test_an_endless_reply_is_not_read(send, endpoint):
