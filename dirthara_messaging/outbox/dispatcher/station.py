@@ -19,7 +19,7 @@ class Station:
         self.runtime = database.runtime
         self.destination = destination
         self.scope = scope_of(self.runtime.catalog, destination)
-        self.outage = Outage(f'The destination "{destination.name}"')
+        self.outage = Outage(f'The destination "{destination.name}"', once=self.runtime.once)
         self.workers: list[Worker] = []
         self.threads: list[threading.Thread] = []
         self._condition = threading.Condition()

@@ -82,14 +82,12 @@ class Worker:
 
         if self.settler.has_woken_rows():
             self.claimer.rewind()
-        limit, behind = 1 if probing else self.pace.limit, self.settler.behind
+        behind = self.settler.behind
         with self.database.claims.borrow() as store:
-            claim = self.claimer.claim(
-                store, limit, admit=admit, avoid=outage.tried, after=behind.claim if behind else None
-            )
-            if probing and claim is None and not self.claimer.made_way and outage.probe_is_due:
-                outage.tried = frozenset()
-                claim = self.claimer.claim(store, 1, admit=admit)
+            if probing:
+                claim = outage.claim_probe(self.claimer, store)
+            else:
+                claim = self.claimer.claim(store, self.pace.limit, admit=admit, after=behind.claim if behind else None)
         self.database.worked()
         if self.claimer.made_way:
             self.runtime.count(claims=1)

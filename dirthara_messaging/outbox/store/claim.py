@@ -14,6 +14,7 @@ from .busy import Busy
 from .choice import Candidate, Choice, choose, lane_depths
 from .due import Scope, having_rows
 from .floors import Floors
+from .probe import Place, position_before
 from .store import Store
 
 RESCAN_SECONDS = 1.0
@@ -111,6 +112,14 @@ class Claimer:
             claim, _ = self._try(store, wish._replace(window=limit, only=only))
             self._looked_past_at = float("-inf") if claim else time.monotonic()
         return claim
+
+    def probe(self, store: Store, place: Place, avoid: Mapping[int, int | None]) -> Claim | None:
+        """One row from that place, or the first row of its key. `avoid` has row ids, each with its lane."""
+        self._position, self._rescan_at = position_before(store, self.scope, place, avoid), float("inf")
+        try:
+            return self.claim(store, 1, avoid=avoid)
+        finally:
+            self._rescan_at = float("-inf")
 
     def _try(self, store: Store, wish: _Wish) -> tuple[Claim | None, Choice]:
         started = time.monotonic()
