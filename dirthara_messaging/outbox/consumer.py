@@ -22,6 +22,7 @@ from ..transports.loading import build_reader
 from .databases import outbox_aliases, require_outbox_alias
 from .dispatcher.pool import Pool
 from .inbox import Arrival, Inbox
+from .store.table_checks import require_sound_tables
 
 logger = logging.getLogger("dirthara_messaging")
 
@@ -91,7 +92,7 @@ class Consumer:
 
     def _work(self) -> None:
         with self._pool.borrow() as store:
-            store.require_migrated()
+            require_sound_tables(store)
         while not self._stop_by:
             reader = build_reader(self.source)
             try:

@@ -17,6 +17,7 @@ from ...registry import Catalog
 from ...schema import MAX_WORKER_LENGTH
 from ..batch import Batch
 from ..databases import outbox_aliases, require_outbox_alias
+from ..store.table_checks import require_sound_tables
 from .database import Database
 from .listener import listen
 from .maintenance import prepare_once, tidy
@@ -94,7 +95,7 @@ class Dispatcher:
         while not runtime.stopping.is_set():
             try:
                 with database.upkeep.borrow() as store:
-                    store.require_migrated()
+                    require_sound_tables(store)
                 if runtime.once:
                     prepare_once(database, list(stations.values()))
             except Error as error:

@@ -24,8 +24,12 @@ def _sequence_faults(store: Store) -> Iterator[str]:
     """The order of a key is the order of its ids, so a later message must always get a higher one."""
     for name, cache, step, cycles, is_readable in store.rows(
         "SELECT seqrelid::regclass::text, seqcache, seqincrement, seqcycle, has_sequence_privilege(seqrelid, 'SELECT')"
-        " FROM pg_sequence WHERE seqrelid = pg_get_serial_sequence(to_regclass(%s)::text, 'id')::regclass",
-        [MESSAGE_TABLE],
+        " FROM pg_sequence WHERE seqrelid = pg_get_serial_sequence(to_regclass(%s)::text, 'id')::regclass"
+        # A restore or a partitioning tool can leave a sequence that only the column's default names.
+        " OR seqrelid IN (SELECT refobjid FROM pg_depend JOIN pg_attrdef ON objid = pg_attrdef.oid"
+        " JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)"
+        " WHERE classid = 'pg_attrdef'::regclass AND adrelid = to_regclass(%s) AND attname = 'id')",
+        [MESSAGE_TABLE, MESSAGE_TABLE],
     ):
         # What is wrong -> the SQL that fixes it.
         found = {}

@@ -2,12 +2,13 @@
 
 import pytest
 from django.core import checks
-from django.db import connection
+from django.db import connection, transaction
 
 from dirthara_messaging.outbox.store import Store
 from dirthara_messaging.schema import MESSAGE_TABLE
 from tests.support.outbox import commit, rows
 from tests.testapp.messages import Parcel
+from tests.transports.helpers import JOBS
 
 pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
 
@@ -57,6 +58,35 @@ def test_the_check_names_the_fault_and_its_remedy_works(run, change, text):
     assert findings() == []
     commit([Parcel(3)])
     assert '"number":3' in rows.latest("id").payload
+
+
+@pytest.mark.parametrize("command", [["outbox_dispatch"], ["outbox_consume", "till"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "change",
+    [
+        on("postgresql", f"ALTER SEQUENCE {SEQUENCE} CACHE 20"),
+        on("mysql", f"ALTER TABLE {MESSAGE_TABLE} ENGINE = MyISAM"),
+    ],
+)
+def test_a_dispatcher_and_a_consumer_refuse_to_start(run, configure, spawn, change, command):
+    configure(SOURCES={"till": {"TRANSPORT": "tests.outbox.test_inbox.ListReader", "TYPES": JOBS}})
+    commit([Parcel(1)])
+    run(change)
+
+    process = spawn(*command)
+
+    assert process.wait(60) == 1
+    assert (findings()[0].msg in process.output, "Traceback" in process.output) == (True, False)
+    assert rows.pending().count() == 1
+
+
+@pytest.mark.only_on("postgresql")
+def test_a_sequence_that_only_the_columns_default_names_is_checked(run):
+    with transaction.atomic():
+        run("CREATE SEQUENCE shared_ids CACHE 20")
+        run(f"ALTER TABLE {MESSAGE_TABLE} ALTER id DROP IDENTITY, ALTER id SET DEFAULT nextval('shared_ids')")
+        assert "shared_ids has CACHE 20" in findings()[0].msg
+        transaction.set_rollback(True)
 
 
 @pytest.mark.only_on("postgresql")
