@@ -7,6 +7,7 @@ from uuid import UUID
 
 import pytest
 from django.db import connection, connections, transaction
+from django.dispatch import receiver
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
@@ -14,6 +15,7 @@ from dirthara_messaging import exceptions, outbox, publish
 from dirthara_messaging.envelope import new_message_id
 from dirthara_messaging.models import OutboxMessage
 from dirthara_messaging.outbox.store.insert import _Guard
+from dirthara_messaging.signals import message_published
 from dirthara_messaging.testing import drain_outbox
 from tests.support.waiting import wait_until
 from tests.testapp.messages import Job, Parcel
@@ -200,7 +202,14 @@ def test_a_repeated_dedup_key_is_a_no_op_for_its_type(atomic):
 
 
 @pytest.mark.only_on("postgresql", "mysql")
-def test_those_who_wait_on_a_dedup_key_survive_its_writers_rollback(transactional_db):
+@pytest.mark.parametrize("rolls_back", [True, False])
+def test_rivals_for_a_dedup_key_all_commit_and_one_message_is_announced(transactional_db, rolls_back):
+    announced = []
+
+    @receiver(message_published)
+    def note(envelope, **kwargs):
+        announced.append(envelope.payload.decode())
+
     started = threading.Semaphore(0)
 
     def publish_too(number):
@@ -226,10 +235,12 @@ def test_those_who_wait_on_a_dedup_key_survive_its_writers_rollback(transactiona
         outbox.publish(Parcel(0), dedup_key="a")
         futures = [pool.submit(publish_too, number) for number in range(7)]
         wait_until(lambda: waiters() >= 7)
-        transaction.set_rollback(True)
+        transaction.set_rollback(rolls_back)
 
+    message_published.disconnect(note)
     assert [future.exception() for future in futures] == [None] * 7
     assert (Effect.objects.count(), OutboxMessage.objects.count()) == (7, 1)
+    assert announced == [OutboxMessage.objects.get().payload]
 
 
 def test_publish_many_keeps_order_routes_and_options(atomic):

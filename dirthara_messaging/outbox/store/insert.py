@@ -31,8 +31,8 @@ def insert(
     skip_repeats: bool | None = None,
     phase: Phase = Phase.READY,
     note: str = "",
-) -> int:
-    """Return how many rows were new. The caller keeps `rows` to about a thousand, and a megabyte or one row.
+) -> bool:
+    """Return whether any row was new. The caller keeps `rows` to about a thousand, and a megabyte or one row.
 
     `due` is a delay in seconds or a time; such rows take no part in ordering.
     `deduplicated` keeps the rows for DEDUP_SECONDS. It is the default of `skip_repeats`, which leaves out a row
@@ -73,10 +73,11 @@ def insert(
         dialect.ignore_conflict.format(column="id") if (deduplicated if skip_repeats is None else skip_repeats) else ""
     )
     with _Guard(store), store.connection.cursor() as cursor:
-        return dialect.insert(cursor, f"{MESSAGE_TABLE} ({columns})", f"({template})", tail, values, store.on_rows_sent)
+        dialect.insert(cursor, f"{MESSAGE_TABLE} ({columns})", f"({template})", tail, values, store.on_rows_sent)
+        return not tail or dialect.wrote_rows(cursor)
 
 
-def insert_once(store: Store, row: NewRow, due: float | datetime | None) -> int:
+def insert_once(store: Store, row: NewRow, due: float | datetime | None) -> bool:
     """Insert a row with a dedup_key, without putting the caller's transaction at risk."""
     # A repeat that is seen first takes no lock on the stored row, which would keep its dispatcher waiting.
     # On SQLite a read would spoil the write after it, and there are no row locks.
@@ -84,7 +85,7 @@ def insert_once(store: Store, row: NewRow, due: float | datetime | None) -> int:
         with _Guard(store):
             query = f"SELECT 1 FROM {MESSAGE_TABLE} WHERE message_id = %s AND destination = %s"
             if store.rows(query, [row.message_id, row.destination]):
-                return 0
+                return False
     with store.dialect.one_waiter(store.connection, row.message_id):
         return insert(store, [row], due=due, deduplicated=True)
 

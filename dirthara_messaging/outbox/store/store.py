@@ -61,7 +61,7 @@ class Store:
             return
         with self.connection.cursor() as cursor:
             try:
-                for statement in self.dialect.begin(self.patience):
+                for statement in self.dialect.begin(self.connection, self.patience):
                     cursor.execute(statement)
                 yield
                 cursor.execute("COMMIT")

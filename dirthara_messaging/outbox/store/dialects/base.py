@@ -61,7 +61,7 @@ class Dialect(ABC):
         """SQL for the time as ISO text with its offset, which Python parses faster than any driver does."""
 
     @abstractmethod
-    def begin(self, patience: float) -> Sequence[str]:
+    def begin(self, connection: Connection, patience: float) -> Sequence[str]:
         """Open a transaction that reads what is committed. The server ends it if idle for `patience`."""
 
     @abstractmethod
@@ -138,11 +138,14 @@ class Dialect(ABC):
 
     def insert(
         self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]], on_sent: Callable[[], None]
-    ) -> int:
+    ) -> None:
         values = ",".join([row] * len(rows))
         on_sent()
         cursor.execute(f"INSERT INTO {into} VALUES {values}{tail}", [value for each in rows for value in each])
-        return int(cursor.rowcount)
+
+    def wrote_rows(self, cursor: Any) -> bool:
+        """After an insert that leaves out repeats, whether any row was new."""
+        return bool(cursor.rowcount)
 
     def one_waiter(self, connection: Connection, name: str) -> AbstractContextManager[object]:
         """Wrap the insert of a unique value for which several transactions may be waiting."""

@@ -48,7 +48,7 @@ class MySQL(Dialect):
     def time_text(self, column: str) -> str:
         return f"CONCAT({column}, 'Z')"
 
-    def begin(self, patience: float) -> Sequence[str]:
+    def begin(self, connection: Connection, patience: float) -> Sequence[str]:
         # READ COMMITTED takes no gap locks, so publishers never wait for us.
         return ["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "START TRANSACTION"]
 
@@ -64,6 +64,10 @@ class MySQL(Dialect):
         # A row comparison is no index range here.
         value = self.time_value(due_at)
         return "(due_at > %s OR due_at = %s AND id > %s)", [value, value, row_id]
+
+    def wrote_rows(self, cursor: Any) -> bool:
+        # Django connects with FOUND_ROWS, under which a repeat counts as a row. Only a new row yields an id.
+        return bool(cursor.lastrowid)
 
     @contextmanager
     def one_waiter(self, connection: Connection, name: str) -> Iterator[None]:

@@ -20,6 +20,20 @@ def _array(numbers: Iterable[int]) -> str:
     return f"'{{{','.join(map(str, numbers))}}}'::bigint[]"
 
 
+def _ask(connection: Connection, condition: str) -> bool:
+    # The driver's own cursor keeps the query out of a test's assertNumQueries.
+    connection.validate_no_broken_transaction()
+    with connection.wrap_database_errors, connection.connection.cursor() as cursor:
+        cursor.execute(f"SELECT {condition}")
+        return bool(cursor.fetchone()[0])
+
+
+def _can_copy(connection: Connection) -> bool:
+    # Row-level security forbids COPY. It depends on the role, which can change with each transaction.
+    is_psycopg_3 = connection.Database.__name__ == "psycopg"
+    return is_psycopg_3 and not _ask(connection, f"row_security_active('{MESSAGE_TABLE}')")
+
+
 class PostgreSQL(Dialect):
     now = "statement_timestamp()"
     message_id = "message_id::text"
@@ -37,15 +51,18 @@ class PostgreSQL(Dialect):
     def time_value(self, moment: datetime) -> object:
         return moment
 
-    def begin(self, patience: float) -> Sequence[str]:
+    def begin(self, connection: Connection, patience: float) -> Sequence[str]:
         # A queue's statistics are always stale, so the planner is left nothing but the indexes.
-        # SET LOCAL leaves no session state behind for a pooler to hand on.
-        return [
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off;"
-            " SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; SET LOCAL jit = off;"
-            f" SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s';"
-            f" SET LOCAL idle_in_transaction_session_timeout = '{math.ceil(patience)}s'"
-        ]
+        settings = dict.fromkeys(("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit"), "off") | {
+            "lock_timeout": f"{LOCK_WAIT_SECONDS}s",
+            "idle_in_transaction_session_timeout": f"{math.ceil(patience)}s",
+        }
+        # They end with the transaction, so no session state is left for a pooler to hand on.
+        calls = ", ".join(f"set_config('{name}', '{value}', true)" for name, value in settings.items())
+        statements = ["BEGIN ISOLATION LEVEL READ COMMITTED", f"SELECT {calls}"]
+        # One round trip, unless psycopg may prepare the text, which must then be a single statement.
+        may_prepare = getattr(connection.connection, "prepare_threshold", None) is not None
+        return statements if may_prepare else ["; ".join(statements)]
 
     def among(self, ids: Collection[int]) -> str:
         return as_range(ids) or f"id = ANY({_array(ids)})"
@@ -92,16 +109,15 @@ class PostgreSQL(Dialect):
 
     def insert(
         self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]], on_sent: Callable[[], None]
-    ) -> int:
+    ) -> None:
         # COPY takes no expression and no ON CONFLICT.
-        if len(rows) < _COPY_FROM_ROWS or tail or row.strip("(%s, )") or not hasattr(cursor.cursor, "copy"):
-            return super().insert(cursor, into, row, tail, rows, on_sent)
-        cursor.db.validate_no_broken_transaction()
+        if len(rows) < _COPY_FROM_ROWS or tail or row.strip("(%s, )") or not _can_copy(cursor.db):
+            super().insert(cursor, into, row, tail, rows, on_sent)
+            return
         with cursor.db.wrap_database_errors, cursor.copy(f"COPY {into} FROM STDIN") as copy:
             for each in rows:
                 copy.write_row(each)
             on_sent()
-        return len(rows)
 
     def is_conflict(self, error: BaseException) -> bool:
         return _sqlstate(error) in ("40001", "40P01", "55P03")
@@ -110,10 +126,7 @@ class PostgreSQL(Dialect):
         return _sqlstate(error) == "42P01"
 
     def table_is_known_absent(self, connection: Connection) -> bool:
-        # The driver's own cursor keeps this one-off query out of a test's assertNumQueries.
-        with connection.wrap_database_errors, connection.connection.cursor() as cursor:
-            cursor.execute(f"SELECT to_regclass('{MESSAGE_TABLE}') IS NULL")
-            return bool(cursor.fetchone()[0])
+        return _ask(connection, f"to_regclass('{MESSAGE_TABLE}') IS NULL")
 
     def needs_early_lock(self, connection: Connection) -> bool:
         with connection.cursor() as cursor:

@@ -22,7 +22,7 @@ class SQLite(Dialect):
     def time_text(self, column: str) -> str:
         return f"{column} || 'Z'"
 
-    def begin(self, patience: float) -> Sequence[str]:
+    def begin(self, connection: Connection, patience: float) -> Sequence[str]:
         # A transaction that reads first fails at once when another writer gets in before it writes.
         return ["BEGIN IMMEDIATE"]
 
@@ -41,11 +41,10 @@ class SQLite(Dialect):
 
     def insert(
         self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]], on_sent: Callable[[], None]
-    ) -> int:
+    ) -> None:
         cursor.executemany(f"INSERT INTO {into} VALUES {row}{tail}", rows)
         # Not before: each row gives up the GIL, and would wait to get it back.
         on_sent()
-        return int(cursor.rowcount)
 
     def is_conflict(self, error: BaseException) -> bool:
         return isinstance(error, OperationalError) and "is locked" in str(error)
