@@ -8,7 +8,7 @@ import msgspec
 from ..exceptions import InvalidMessageType, UnreadableMessage, UnserializableMessage, dotted
 from ..schema import MAX_NESTING
 from .compare import Difference, TooDeep, difference, parts
-from .shapes import Hooks, ValueCodec
+from .shapes import Hooks, ValueCodec, is_secret
 
 # Other decoding errors, from an enum or a validator, may quote the value.
 _QUOTES_NO_VALUE = re.compile(
@@ -26,9 +26,7 @@ class Codec:
         self._hooks = Hooks(codecs)
         self._encoder = msgspec.json.Encoder(enc_hook=self._hooks.encode)
         try:
-            self._hooks.require_storable(annotation)
-            # Not strict, so that a number which another service sends as text is read as a number.
-            self._decoder = msgspec.json.Decoder(annotation, strict=False, dec_hook=self._hooks.decode)
+            self._decode = self._hooks.decoder(annotation)
         except (InvalidMessageType, TypeError, NameError) as error:
             raise InvalidMessageType(f"{self.label} cannot be stored: {error}.") from None
 
@@ -39,7 +37,7 @@ class Codec:
         except Exception:
             raise self._refusal(*self._unencodable(value)) from None
         try:
-            found = difference(value, self._decoder.decode(payload), self._hooks.codecs)
+            found = difference(value, self._decode(payload), self._hooks.codecs)
         except (TooDeep, RecursionError):
             raise self._refusal("", _TOO_DEEP) from None
         except Exception as error:
@@ -51,9 +49,13 @@ class Codec:
             raise self._refusal(found.path, _complaint(found))
         return payload
 
+    def write(self, data: object) -> bytes:
+        """Any data as JSON, unchecked."""
+        return self._encoder.encode(data)
+
     def decode(self, payload: bytes) -> Any:
         try:
-            return self._decoder.decode(payload)
+            return self._decode(payload)
         except Exception as error:
             path, reason = _explain(error)
             raise UnreadableMessage(f"The payload does not fit {self.label}{path}: {reason}.") from None
@@ -67,6 +69,8 @@ class Codec:
         for _ in range(MAX_NESTING):
             if isinstance(value, str):
                 return path, "holds a lone surrogate, which is not Unicode text. Send bytes instead."
+            if is_secret(value):
+                return path, _secret(value)
             try:
                 step, value = next(part for part in parts(value) if not self._encodes(part[1]))
             except InvalidMessageType as error:
@@ -94,8 +98,17 @@ _NOT_FINITE = "is NaN or infinity, which JSON cannot hold. Use None."
 _TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep, or contains itself. Flatten it."
 
 
+def _secret(value: object) -> str:
+    return (
+        f"is a {type(value).__name__}, and payloads are stored unencrypted."
+        " Send an id by which the receiver can look the secret up."
+    )
+
+
 def _complaint(found: Difference) -> str:
     sent, back = found.sent, found.back
+    if is_secret(sent):
+        return _secret(sent)
     if isinstance(sent, float | Decimal) and not Decimal(sent).is_finite():
         return _NOT_FINITE
     if type(sent) is not type(back):

@@ -13,6 +13,7 @@ from uuid import UUID
 
 from django.utils import functional
 
+from ..exceptions import InvalidMessageType
 from ..schema import MAX_NESTING
 from .shapes import ValueCodec, declared_fields, field_names
 
@@ -50,13 +51,12 @@ def parts(value: Any) -> Iterator[tuple[str, Any]]:
 def difference(sent: Any, back: Any, codecs: Mapping[type, ValueCodec], depth: int = 0) -> Difference | None:
     """The first difference, or None when there is none."""
     cls: type = type(sent)
-    if cls in _VALUES:
+    if cls in _VALUES or isinstance(sent, date):
         return None if _is_same_value(sent, back, codecs) else Difference("", sent, back)
     if depth > MAX_NESTING:
         raise TooDeep
     if (names := declared_fields(cls)) is None and cls is type(back) and cls not in codecs and _is_plain(sent):
-        every = dict.fromkeys([*field_names(cls), *getattr(sent, "__dict__", ())])
-        names = tuple(name for name in every if not isinstance(getattr(cls, name, None), _CACHES))
+        names = _attributes(sent)
     if names is not None and cls is type(back):
         for name in names:
             ours, theirs = getattr(sent, name), getattr(back, name, _MISSING)
@@ -84,7 +84,9 @@ def _is_same_value(sent: Any, back: Any, codecs: Mapping[type, ValueCodec]) -> b
         # Comparing a signalling NaN raises.
         return not back.is_nan() and sent == back
     if isinstance(sent, datetime):
-        return type(back) is datetime and sent.utcoffset() == back.utcoffset() and not sent - back
+        return isinstance(back, datetime) and sent.utcoffset() == back.utcoffset() and not sent - back
+    if isinstance(sent, date):
+        return isinstance(back, date) and sent.isoformat() == back.isoformat()
     if isinstance(sent, time):
         return type(back) is time and sent.isoformat() == back.isoformat()
     if cls in codecs and cls is type(back) and cls.__eq__ is object.__eq__:  # type: ignore[comparison-overlap]
@@ -92,6 +94,19 @@ def _is_same_value(sent: Any, back: Any, codecs: Mapping[type, ValueCodec]) -> b
     # A subclass of a scalar (TextChoices, mark_safe) may arrive as the equal value of the declared type.
     comparable = cls is type(back) or type(back) in _SCALARS or isinstance(back, Enum | set | frozenset)
     return comparable and bool(sent == back)
+
+
+def _attributes(value: object) -> tuple[str, ...] | None:
+    """None for a value that only pydantic can rebuild, such as a URL or a path. Its own == then decides."""
+    cls: type = type(value)
+    try:
+        fields = field_names(cls)
+    except (InvalidMessageType, NameError, TypeError):
+        return None
+    if not all(hasattr(value, name) for name in fields):
+        return None
+    every = dict.fromkeys([*fields, *getattr(value, "__dict__", ())])
+    return tuple(name for name in every if not isinstance(getattr(cls, name, None), _CACHES))
 
 
 def _is_plain(value: object) -> bool:

@@ -1,11 +1,9 @@
 """Parse JSON of no known type, and write it again, without changing a number's digits."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import msgspec
-
-_encode = msgspec.json.Encoder().encode
 
 
 class WrittenFloat(float):
@@ -22,12 +20,12 @@ class WrittenFloat(float):
         return self.text
 
 
-def read_float(text: str) -> float:
-    """A plain float, if that would be written as the same text."""
+def _read_float(text: str) -> float:
+    """A plain float, if that prints as the same text."""
     number = float(text)
     if math.isinf(number):
         raise msgspec.ValidationError("Number out of range")
-    return number if _encode(number) == text.encode() else WrittenFloat(text)
+    return number if repr(number) == text else WrittenFloat(text)
 
 
 def _as_written(value: object) -> msgspec.Raw:
@@ -36,5 +34,38 @@ def _as_written(value: object) -> msgspec.Raw:
     raise TypeError(f"A {type(value).__name__} cannot be written as JSON.")
 
 
-parse_json = msgspec.json.Decoder(float_hook=read_float).decode
+parse_json = msgspec.json.Decoder(float_hook=_read_float).decode
 write_json = msgspec.json.Encoder(enc_hook=_as_written).encode
+
+
+class Floats:
+    """The floats of one payload.
+
+    msgspec parses a field under Any, and the data of a class that it does not know, with one and the same hook.
+    The first must get plain floats, and the second needs the digits, so those are kept beside the floats.
+    """
+
+    def __init__(self) -> None:
+        # By id(). The list keeps each float alive, so that its id stays its own.
+        self._written: dict[int, WrittenFloat] = {}
+        self._seen: list[float] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._seen)
+
+    def read(self, text: str) -> float:
+        number = _read_float(text)
+        self._seen.append(plain := float(number))
+        if isinstance(number, WrittenFloat):
+            self._written[id(plain)] = number
+        return plain
+
+    def as_written(self, data: Any) -> Any:
+        """The parsed JSON, with each float's digits put back."""
+        if not self._written:
+            return data
+        if type(data) is dict:
+            return {key: self.as_written(item) for key, item in data.items()}
+        if type(data) is list:
+            return [self.as_written(item) for item in data]
+        return self._written.get(id(data), data)

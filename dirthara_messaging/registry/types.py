@@ -8,6 +8,7 @@ import msgspec
 from django.apps import apps
 
 from ..codec import Codec
+from ..codec.numbers import parse_json
 from ..exceptions import UnreadableMessage
 
 
@@ -33,10 +34,10 @@ class MessageType:
     def decode(self, version: int, payload: bytes) -> Any:
         if version < self.version and self.upcast:
             try:
-                data = msgspec.json.decode(payload)
+                data = parse_json(payload)
             except (msgspec.DecodeError, ValueError, RecursionError):
                 raise UnreadableMessage(f"The payload of {self.name} is not JSON.") from None
             if (data := self.upcast(version, data)) is None:
                 raise UnreadableMessage(f"The UPCAST of {self.name} returned None. Return the data.")
-            payload = msgspec.json.encode(data)
+            payload = self.codec.write(data)
         return self.codec.decode(payload)

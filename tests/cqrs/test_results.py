@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from uuid import UUID, uuid4
 
+import pydantic
 import pytest
 from django.db.models import QuerySet
 
@@ -62,6 +63,23 @@ def test_a_duplicate_gets_an_equal_result_of_the_same_type(annotation, make):
 
     assert (second, type(second)) == (first, type(first))
     assert Order.objects.filter(sku="effect").count() == 1
+
+
+class Total:
+    def __init__(self, amount: Decimal) -> None:
+        self.amount = amount
+
+
+class TotalModel(pydantic.BaseModel):
+    amount: Decimal
+
+
+@pytest.mark.parametrize("cls", [Total, TotalModel])
+def test_a_stored_number_keeps_its_digits(cls):
+    handle(cls, lambda: cls(amount=Decimal("999999999999.99999")))
+    assert str(send().amount) == str(send().amount) == "999999999999.99999"
+    IdempotencyRecord.objects.update(result='{"amount": 999999999999.99990}')
+    assert str(send().amount) == "999999999999.99990"
 
 
 def test_a_plain_aggregate_can_be_the_result():
