@@ -14,15 +14,16 @@ from typing import TypeVar
 from django.db import Error, IntegrityError
 
 from ..conf.problems import suggest
-from ..exceptions import ConfigurationError, DispatchError, OutboxDisabled, TransportUnavailable
+from ..exceptions import ConfigurationError, DispatchError, OutboxDisabled, OutboxNotMigrated, TransportUnavailable
 from ..registry import Catalog
 from ..text import describe
 from ..transports import Reader
 from ..transports.loading import build_reader
+from ..transports.reader import BATCH_BYTES
 from .databases import outbox_aliases, require_outbox_alias
 from .dispatcher.pool import Pool
 from .inbox import Arrival, Inbox
-from .store.table_checks import require_sound_tables
+from .store import Store
 
 logger = logging.getLogger("dirthara_messaging")
 
@@ -30,8 +31,8 @@ T = TypeVar("T")
 
 _WAIT_SECONDS = 0.25
 _MAX_PAUSE_SECONDS = 5
-# No second batch is held in memory beside one with more data than this.
-_READ_AHEAD_BYTES = 4_000_000
+# How often one message must fail, while the database takes another row, before it is taken to be the cause.
+_REFUSALS = 3
 # How long a stop waits for the batch under way. What is cut short was not acknowledged, and comes again.
 _GRACE_SECONDS = 5
 
@@ -67,6 +68,7 @@ class Consumer:
         self._pool = Pool(self.alias, 1, max(2.0, settings.policy.lease_seconds))
         self._stop_by: float | None = None
         self._down_since: float | None = None
+        self._down = ""
 
     def request_stop(self) -> None:
         """Safe in a signal handler, as it takes no lock."""
@@ -91,22 +93,24 @@ class Consumer:
         ended.result()
 
     def _work(self) -> None:
-        with self._pool.borrow() as store:
-            require_sound_tables(store)
+        # A broker may count each delivery, and drop a message after too many. So take none that cannot be stored.
+        while not self._stop_by and not self._database_works():
+            pass
         while not self._stop_by:
             reader = build_reader(self.source)
             try:
                 self._consume(reader)
                 return
+            except (ConfigurationError, DispatchError, OutboxNotMigrated):
+                raise
             except Exception as error:
                 # A reader's own mistake is waited out too: the messages stay with the broker.
-                failure = error
-                if isinstance(error, DispatchError):
-                    raise
+                # This comes before the closing, which can be slow when the broker is gone.
+                self._report(f'The source "{self.source.name}"', error)
             finally:
                 with suppress(Exception):
                     reader.close()
-            self._pause(f'The source "{self.source.name}"', failure)
+            self._pause()
 
     def _consume(self, reader: Reader) -> None:
         arrivals: list[Arrival] = []
@@ -124,7 +128,7 @@ class Consumer:
             else:
                 patience = usual_patience
             if self._down_since is not None:
-                lasted, self._down_since = time.monotonic() - self._down_since, None
+                lasted, self._down_since, self._down = time.monotonic() - self._down_since, None, ""
                 logger.warning('The source "%s" flows again after %.1f s.', self.source.name, lasted)
 
     def _receive(self, reader: Reader, patience: float) -> list[Arrival]:
@@ -132,7 +136,8 @@ class Consumer:
 
     def _store_and_read_ahead(self, reader: Reader, arrivals: list[Arrival]) -> tuple[bool, list[Arrival]]:
         """Whether these were stored, and the next batch if it was read meanwhile."""
-        if not reader.reads_ahead or sum([each.rows[0].size for each in arrivals]) > _READ_AHEAD_BYTES:
+        # No second batch is held in memory beside a large one.
+        if not reader.reads_ahead or sum([each.rows[0].size for each in arrivals]) > BATCH_BYTES:
             return self._store(arrivals), []
         # Begun any sooner, the parsing would hold the GIL while the database stood idle.
         sent = threading.Event()
@@ -147,34 +152,66 @@ class Consumer:
 
     def _store(self, arrivals: Sequence[Arrival], on_rows_sent: Callable[[], None] = lambda: None) -> bool:
         """Keep trying, since no later batch may pass this one. False when stopped first."""
+
+        def write(store: Store) -> None:
+            store.on_rows_sent = on_rows_sent
+            self.totals.update(self._inbox.store(store, arrivals))
+
+        refusals = 0
+        while error := self._try(write):
+            if self._stop_by:
+                return False
+            if not self._database_works():
+                refusals = 0
+            elif middle := len(arrivals) // 2:
+                # The cause may be the batch's size, or one message in it.
+                return self._store(arrivals[:middle]) and self._store(arrivals[middle:])
+            elif (refusals := refusals + 1) == _REFUSALS:
+                arrivals = [self._inbox.set_aside(arrivals[0], error)]
+            elif refusals > _REFUSALS:
+                self._wait_for_database(error)
+        return True
+
+    def _try(self, work: Callable[[Store], None]) -> Exception | None:
+        """The error that ended the work, if any. After a clash with another writer the work starts again."""
         clashes = 0
         while True:
             try:
                 with self._pool.borrow() as store:
-                    store.on_rows_sent = on_rows_sent
-                    self.totals.update(self._inbox.store(store, arrivals))
-                return True
-            except Error as error:
-                if self._stop_by:
-                    return False
+                    work(store)
+                return None
+            except (ConfigurationError, OutboxNotMigrated):
+                raise
+            except Exception as error:
                 # A clash is another source, or a replay, that stored one of these ids just now.
                 clashes += isinstance(error, IntegrityError)
-                if self._pool.links[0].store.dialect.is_conflict(error) or (
-                    isinstance(error, IntegrityError) and clashes < 10
-                ):
-                    time.sleep(random.uniform(0, 0.05))
-                else:
-                    self._pause(f'The database "{self.alias}"', error)
+                is_clash = isinstance(error, IntegrityError) and clashes < 10
+                if self._stop_by or not (is_clash or self._pool.links[0].store.dialect.is_conflict(error)):
+                    return error
+            time.sleep(random.uniform(0, 0.05))
 
-    def _pause(self, what: str, error: Exception) -> None:
+    def _database_works(self) -> bool:
+        """If it does not, this reports the outage and pauses first."""
+        if (error := self._try(self._inbox.try_storing)) and not self._stop_by:
+            self._wait_for_database(error)
+        return error is None
+
+    def _wait_for_database(self, error: Exception) -> None:
+        self._report(f'The database "{self.alias}"', error)
+        self._pause()
+
+    def _report(self, what: str, error: Exception) -> None:
         text = describe(error, self.source.secrets)
         summary = text.partition("\n")[0]
         if self.once:
             raise DispatchError(f"{what} is down, and its messages wait: {summary}") from None
-        if self._down_since is None:
-            self._down_since = time.monotonic()
+        self._down_since = self._down_since or time.monotonic()
+        if self._down != what:
+            self._down = what
             logger.error("%s is down: %s", what, summary if isinstance(error, TransportUnavailable | Error) else text)
+
+    def _pause(self) -> None:
         now = time.monotonic()
-        until = now + min(0.1 + (now - self._down_since) / 2, _MAX_PAUSE_SECONDS)
+        until = now + min(0.1 + (now - (self._down_since or now)) / 2, _MAX_PAUSE_SECONDS)
         while not self._stop_by and time.monotonic() < until:
             time.sleep(0.05)

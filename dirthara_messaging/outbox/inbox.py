@@ -6,32 +6,35 @@ own destination: delivered if it was ignored, failed if it is malformed. Retry a
 
 import hashlib
 import logging
+import secrets
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 import msgspec
 
 from ..conf import Destination, Problems, Source
 from ..conf.problems import Mistake, suggest
-from ..envelope import Envelope, derived_message_id
+from ..envelope import Envelope, derived_message_id, new_message_id
 from ..exceptions import InvalidOption, MessageTooLarge, MessagingError, PermanentFailure, UnreadableMessage, dotted
 from ..registry import Catalog
 from ..schema import LOCAL, MAX_HEADER_BYTES, MAX_NAME_LENGTH, MAX_VERSION, SOURCE_PREFIX, Phase
 from ..text import describe, printable
 from ..transports import CloudEvent, Received
 from ..transports.loading import build_reader, try_reader
+from ..transports.reader import TOMBSTONE
 from ..transports.wire import is_json
 from . import kept, options, wakeup
 from .databases import aliases_in
 from .store import Store
 from .store.chunks import in_chunks
-from .store.inbound import stored_ids, write_note
+from .store.inbound import stored_ids, stored_payload, write_note
 from .store.insert import NewRow, insert
+from .store.table_checks import require_sound_tables
 
 logger = logging.getLogger("dirthara_messaging")
 
-MALFORMED = "(malformed)"
+MALFORMED, REFUSED = "(malformed)", "(refused)"
 IGNORED = 'Ignored: its type is not in the source\'s "TYPES". List it there, then replay this row.'
 # Room for a sender's own headers at their limit, and the CloudEvents attributes.
 MAX_INBOUND_HEADER_BYTES = 4 * MAX_HEADER_BYTES
@@ -42,10 +45,15 @@ _OUTCOMES = {Phase.READY: "stored", Phase.DELIVERED: "ignored", Phase.FAILED: "m
 class Arrival(msgspec.Struct, frozen=True, gc=False):
     """One received message, as the rows that it is to become."""
 
+    message: Received
     message_id: str
     rows: list[NewRow]
     phase: Phase = Phase.READY
     note: str = ""
+
+
+class _RollBack(Exception):
+    pass
 
 
 class Inbox:
@@ -69,13 +77,35 @@ class Inbox:
                 error.with_traceback(None) if isinstance(error, MessagingError) else error, self.source.secrets
             )
         record = kept.keep(message)
+        if TOMBSTONE in message.headers and not message.body and "ce_id" not in message.headers:
+            note = "Ignored: a tombstone, which has no message in it."
+            return self._kept(message, "(tombstone)", _digest(record), kept.in_parts(record), Phase.DELIVERED, note)
+        return self._kept(message, MALFORMED, _digest(record), kept.in_parts(record), Phase.FAILED, note)
+
+    def set_aside(self, arrival: Arrival, error: Exception) -> Arrival:
+        """For a message that the database will not take as it is: failed rows that are small and hold only ASCII."""
+        record = kept.keep(arrival.message)
+        digest, reason = _digest(record), describe(error, self.source.secrets).partition("\n")[0]
+        note = f"The database refused this message. Correct the cause, then retry. {reason}"
+        note = note.encode("ascii", "backslashreplace").decode()
+        return self._kept(arrival.message, REFUSED, digest, kept.in_small_parts(record, digest), Phase.FAILED, note)
+
+    def _kept(self, message: Received, name: str, digest: str, parts: list[str], phase: Phase, note: str) -> Arrival:
+        rows = [self._own_row(self._part_id(name, digest, number), name, part) for number, part in enumerate(parts)]
+        return Arrival(message, rows[0].message_id, rows, phase, note)
+
+    def _part_id(self, name: str, digest: str, number: int) -> str:
         # Not the sender's id, so that a corrected message under that id is no repeat.
-        digest = hashlib.sha256(record).hexdigest()
-        rows = [
-            self._own_row(derived_message_id(MALFORMED, self.source.name, digest, str(number)), MALFORMED, part)
-            for number, part in enumerate(kept.in_parts(record))
-        ]
-        return Arrival(rows[0].message_id, rows, Phase.FAILED, note)
+        return derived_message_id(name, self.source.name, digest, str(number))
+
+    def restore(self, store: Store, payload: bytes) -> Received:
+        """The message that a row keeps, or of which it keeps a part."""
+        if (part := kept.as_part(payload)) and part.digest:
+            ids = (self._part_id(REFUSED, part.digest, number) for number in range(part.of))
+            parts = [kept.as_part(stored_payload(store, each, self.destination)) for each in ids]
+            if _digest(record := b"".join(each.base64 for each in parts if each)) == part.digest:
+                payload = record
+        return kept.restore(payload)
 
     def _read(self, message: Received, parse: Callable[[Received], CloudEvent]) -> Arrival:
         event = parse(message)
@@ -88,7 +118,8 @@ class Inbox:
             name = printable(event.type[:MAX_NAME_LENGTH])[:MAX_NAME_LENGTH]
             near = self._by_folded_name.get(event.type.casefold())
             note = f'{IGNORED} It differs from "{near}" only in letter case.' if near else IGNORED
-            return Arrival(message_id, [self._own_row(message_id, name, record.decode())], Phase.DELIVERED, note)
+            row = self._own_row(message_id, name, record.decode())
+            return Arrival(message, message_id, [row], Phase.DELIVERED, note)
         kind, receivers, limit = self._wanted[event.type]
         size = len(event.data)
         if size > limit:
@@ -106,10 +137,20 @@ class Inbox:
             key,
             *options.header_columns(event.headers, MAX_INBOUND_HEADER_BYTES),
         )
-        return Arrival(message_id, [NewRow(message_id, each.name, *rest) for each in receivers])
+        return Arrival(message, message_id, [NewRow(message_id, each.name, *rest) for each in receivers])
 
     def _own_row(self, message_id: str, name: str, payload: str) -> NewRow:
         return NewRow(message_id, self.destination, name, 1, len(payload.encode()), payload)
+
+    def try_storing(self, store: Store) -> None:
+        """Raise unless the database takes a row now. The row is rolled back."""
+        require_sound_tables(store)
+        # Random, so that it does not shrink to fit in the last free bytes of a full disk.
+        row = self._own_row(new_message_id(), REFUSED, f'"{secrets.token_urlsafe(kept.SMALL_PART_BYTES)}"')
+        with suppress(_RollBack), store.transaction():
+            store.lock_destination(self.destination)
+            insert(store, [row], deduplicated=True, phase=Phase.FAILED)
+            raise _RollBack
 
     def store(self, store: Store, arrivals: Sequence[Arrival]) -> Counter[str]:
         """Commit those that are no repeats, and count what became of them. After a database error, call it again."""
@@ -151,9 +192,14 @@ def _insert(store: Store, arrivals: Sequence[Arrival], *, skip_repeats: bool = F
         if arrival.phase is not Phase.READY:
             others[arrival.phase, arrival.note] += arrival.rows
     for (phase, note), rows in others.items():
-        for chunk in in_chunks(rows):
+        # The parts of a refused message must not add up to a statement as large as the one that was refused.
+        for chunk in ([row] for row in rows) if rows[0].name == REFUSED else in_chunks(rows):
             insert(store, chunk, deduplicated=True, phase=phase, note=note)
     return {row.destination for row in wanted}
+
+
+def _digest(record: bytes) -> str:
+    return hashlib.sha256(record).hexdigest()
 
 
 def _json_text(data: bytes) -> str | None:
@@ -185,7 +231,7 @@ def read_again(catalog: Catalog, store: Store, envelope: Envelope) -> None:
     """The handler of a source's own rows: read the kept message with today's settings and code."""
     inbox = Inbox(catalog, catalog.settings.sources[envelope.destination.removeprefix(SOURCE_PREFIX)])
     try:
-        message = kept.restore(envelope.payload)
+        message = inbox.restore(store, envelope.payload)
     except UnreadableMessage as error:
         raise PermanentFailure(str(error)) from None
     with closing(build_reader(inbox.source)) as reader:

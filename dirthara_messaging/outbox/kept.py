@@ -1,7 +1,5 @@
 """A received message kept whole in a row's payload, so that it can be read again."""
 
-import base64
-
 import msgspec
 
 from ..exceptions import UnreadableMessage
@@ -10,6 +8,8 @@ from ..transports import Received
 # The most that MAX_PAYLOAD_BYTES can be, and so the most that every database takes in one row.
 ROW_BYTES = 7_000_000
 _PART_BYTES = ROW_BYTES // 2
+# For a message that the database refused: a size that any server takes, over any link.
+SMALL_PART_BYTES = 96_000
 
 
 class _Kept(msgspec.Struct, omit_defaults=True):
@@ -18,6 +18,15 @@ class _Kept(msgspec.Struct, omit_defaults=True):
     headers: dict[str, str] = {}
     key: str | None = None
     position: str = ""
+
+
+class Part(msgspec.Struct, omit_defaults=True):
+    """A piece of a record, in ASCII. With the record's `digest` the other pieces' rows can be found."""
+
+    part: int
+    of: int
+    base64: bytes
+    digest: str = ""
 
 
 def keep(message: Received) -> bytes:
@@ -33,8 +42,25 @@ def in_parts(record: bytes) -> list[str]:
     """Payloads for as many rows as the record needs."""
     if len(record) <= ROW_BYTES:
         return [record.decode()]
-    parts = [base64.b64encode(record[at : at + _PART_BYTES]).decode() for at in range(0, len(record), _PART_BYTES)]
-    return [f'{{"part":{number},"of":{len(parts)},"base64":"{part}"}}' for number, part in enumerate(parts, 1)]
+    return _split(record, _PART_BYTES)
+
+
+def in_small_parts(record: bytes, digest: str) -> list[str]:
+    # No limit lets a larger message through, so there is no use in joining it again.
+    return _split(record, SMALL_PART_BYTES, digest if len(record) <= 2 * ROW_BYTES else "")
+
+
+def _split(record: bytes, size: int, digest: str = "") -> list[str]:
+    starts = range(0, len(record), size)
+    parts = (Part(number, len(starts), record[at : at + size], digest) for number, at in enumerate(starts, 1))
+    return [msgspec.json.encode(part).decode() for part in parts]
+
+
+def as_part(payload: bytes | str) -> Part | None:
+    try:
+        return msgspec.json.decode(payload, type=Part)
+    except (msgspec.DecodeError, ValueError):
+        return None
 
 
 def restore(payload: bytes) -> Received:

@@ -1,7 +1,9 @@
 import base64
 import json
+import re
 import threading
 from collections import deque
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pytest
@@ -19,10 +21,12 @@ from dirthara_messaging.outbox.consumer import Consumer
 from dirthara_messaging.outbox.inbox import Inbox
 from dirthara_messaging.outbox.store import Store
 from dirthara_messaging.registry import get_catalog
+from dirthara_messaging.schema import MESSAGE_TABLE
 from dirthara_messaging.testing import drain_outbox
 from dirthara_messaging.testing.conformance import make_envelope
 from dirthara_messaging.transports import CloudEvent, Envelope, Reader, Received, from_cloudevent, to_cloudevent
 
+from ..support.databases import default_database, private_database, read_only
 from ..support.outbox import effects, rows
 from ..support.waiting import wait_until
 from ..testapp.messages import Job
@@ -335,13 +339,13 @@ def test_the_broker_is_acknowledged_only_after_the_commit(monkeypatch):
 
 @pytest.fixture
 def failing_database(monkeypatch):
-    """Fails as many statements, after the rows were inserted, as the list has items."""
+    """Each insert takes the last item of this list. If that is an error, it raises it after inserting the rows."""
     failures, insert = [], type(Store.using("default").dialect).insert
 
     def insert_and_fail(*arguments):
         count = insert(*arguments)
-        if failures:
-            raise failures.pop()
+        if failures and (failure := failures.pop()):
+            raise failure
         return count
 
     monkeypatch.setattr(type(Store.using("default").dialect), "insert", insert_and_fail)
@@ -383,7 +387,8 @@ def test_a_batch_whose_reader_fails_while_it_is_stored_comes_again_as_repeats(ca
 @pytest.mark.parametrize("reader", [ListReader, AheadReader])
 def test_once_leaves_the_messages_with_the_broker_when_the_database_fails(failing_database, calls, source, reader):
     source(reader=reader)
-    failing_database.append(OperationalError("gone"))
+    # The trial row goes in. Then the first batch fails, and so does the next trial.
+    failing_database += [OperationalError("gone"), OperationalError("gone"), None]
     ListReader.waiting += map(event, range(3))
     with pytest.raises(CommandError, match='The database "default" is down'):
         run("outbox_consume", "till", "--once", "--batch-size", "1")
@@ -392,12 +397,73 @@ def test_once_leaves_the_messages_with_the_broker_when_the_database_fails(failin
 
 @committed
 def test_it_waits_out_the_broker_and_the_database(failing_database, caplog):
-    failing_database += [OperationalError("gone")] * 2
+    failing_database += [OperationalError("gone")] * 3 + [None]
     ListReader.waiting += [TransportUnavailable("away"), RuntimeError("a reader's mistake"), event(1)]
     consumer = Consumer(get_catalog(), "till")
     consumer.run(lambda: ListReader.waiting or consumer.request_stop())
     assert (rows.count(), +consumer.totals) == (1, {"stored": 1})
-    assert caplog.text.count("is down") == caplog.text.count("flows again") == 1
+    assert re.findall(r"The (\w+) \S+ (is down|flows again)", caplog.text) == [
+        ("source", "is down"),
+        ("database", "is down"),
+        ("source", "flows again"),
+    ]
+
+
+@committed
+def test_nothing_is_taken_from_the_broker_while_the_database_is_read_only(calls):
+    ListReader.waiting.append(event(1))
+    with default_database(OPTIONS=read_only()), pytest.raises(CommandError, match='The database "default" is down'):
+        run("outbox_consume", "till", "--once")
+    assert calls == []
+
+
+@committed
+def test_a_passing_error_sets_no_message_aside(failing_database):
+    failing_database += [OperationalError("gone"), None] * 2
+    ListReader.waiting.append(event(1))
+    assert "Stored 1," in run("outbox_consume", "till", "--once")
+
+
+@contextmanager
+def refusing_rows_with(word):
+    rule = f"payload NOT LIKE '%%{word}%%'"
+    if connection.vendor == "sqlite":
+        refuse = f"CREATE TRIGGER picky BEFORE INSERT ON {MESSAGE_TABLE} WHEN NOT NEW.{rule}"
+        refuse, allow = f"{refuse} BEGIN SELECT RAISE(ABORT, 'picky'); END", "DROP TRIGGER picky"
+    else:
+        table = f"ALTER TABLE {MESSAGE_TABLE}"
+        refuse, allow = f"{table} ADD CONSTRAINT picky CHECK ({rule})", f"{table} DROP CONSTRAINT picky"
+    Store.using("default").run(refuse)
+    try:
+        yield
+    finally:
+        Store.using("default").run(allow)
+
+
+def padded(number, padding):
+    return event(number, data={"number": number, "padding": padding})
+
+
+@committed
+def test_a_message_that_the_database_refuses_is_set_aside_and_can_be_retried(caplog):
+    ListReader.waiting += [event(0), padded(1, "no thanks " * 15_000), event(2), event(3)]
+    with refusing_rows_with("no thanks"):
+        assert "Stored 3, repeated 0, ignored 0, malformed 1." in run("outbox_consume", "till", "--once")
+    assert [(row.name, "picky" in row.last_error) for row in rows.failed()] == [("(refused)", True)] * 2
+    assert "no thanks" not in caplog.text
+    operations.retry(rows.failed())
+    drain_outbox()
+    assert (effects(), rows.failed().count()) == ([0, 2, 3, 1], 0)
+
+
+@committed
+@pytest.mark.only_on("mysql")
+@pytest.mark.service("private-db")
+def test_a_message_over_the_servers_packet_limit_does_not_stall_the_source():
+    ListReader.waiting += [event(0), padded(1, "x" * 800_000), event(2)]
+    with private_database(max_allowed_packet="512K"):
+        assert "Stored 2, repeated 0, ignored 0, malformed 1." in run("outbox_consume", "till", "--once")
+        assert set(rows.failed().values_list("name", flat=True)) == {"(refused)"}
 
 
 @committed

@@ -44,3 +44,12 @@ def isolation(level):
     if connection.vendor == "mysql":
         return {"isolation_level": level}
     return {"options": "-c default_transaction_isolation=" + level.replace(" ", r"\ ")}
+
+
+def read_only():
+    """The OPTIONS with which the database refuses every write, as a replica does."""
+    return {
+        "sqlite": {"init_command": "PRAGMA query_only = ON"},
+        "postgresql": {"options": "-c default_transaction_read_only=on"},
+        "mysql": {"init_command": "SET SESSION TRANSACTION READ ONLY"},
+    }[connection.vendor]

@@ -24,7 +24,7 @@ def child_environment(**overrides):
     return os.environ | {
         "DJANGO_SETTINGS_MODULE": "tests.settings",
         "TEST_SETTINGS_JSON": json.dumps(shared | overrides),
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         "PYTHONUNBUFFERED": "1",
     }
 

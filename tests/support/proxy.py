@@ -1,14 +1,16 @@
-"""A loopback proxy that can go silent, as a failed load balancer or a dropped route does."""
+"""A loopback proxy that can be slow, or go silent, as a failed load balancer or a dropped route does."""
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 
 class Proxy:
     """A context manager. Connections that met the silence never carry another byte, nor a goodbye."""
 
-    def __init__(self, host, port):
+    def __init__(self, host, port, bytes_per_second=None):
+        self.bytes_per_second = bytes_per_second
         self.target = (host, int(port))
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -61,6 +63,8 @@ class Proxy:
                     continue
                 if self._last_words and self._last_words in data:
                     silence.set()
+                if self.bytes_per_second:
+                    time.sleep(len(data) / self.bytes_per_second)
                 sink.sendall(data)
         if not silence.is_set():
             with suppress(OSError):

@@ -78,11 +78,15 @@ class RabbitQueue(Stream):
             channel.queue_declare(self.name, durable=True, auto_delete=False, arguments=arguments)
             channel.queue_bind(self.name, self.name, routing_key)
 
-    def put(self, *bodies, headers=None, content_type=None):
+    def put(self, *bodies, headers=None, **properties):
         with self.channel() as channel:
             for body in bodies:
-                message = amqp.Message(body, application_headers=headers, content_type=content_type)
+                message = amqp.Message(body, application_headers=headers, **properties)
                 channel.basic_publish(message, self.name, "put")
+
+    def counts(self):
+        with self.channel() as channel:
+            return channel.queue_declare(self.name, passive=True)
 
     def take(self):
         with self.channel() as channel:
@@ -111,10 +115,13 @@ class KafkaTopic(Stream):
         self._partitions = self._producer.list_topics(self.name, 30).topics[self.name].partitions
         self._consumer = None
 
-    def put(self, *bodies, headers=None, key=None):
+    def put(self, *bodies, headers=None, key=None, partition=0):
         for body in bodies:
-            self._producer.produce(self.name, body, key, partition=0, headers=headers or {})
+            self._producer.produce(self.name, body, key, partition=partition, headers=headers or {})
         assert self._producer.flush(30) == 0
+
+    def names_in_cluster(self):
+        return set(self._producer.list_topics(timeout=30).topics)
 
     def take(self):
         if self._consumer is None:

@@ -14,6 +14,12 @@ def stored_ids(store: Store, message_ids: Collection[str]) -> list[tuple[str, st
     )
 
 
+def stored_payload(store: Store, message_id: str, destination: str) -> str:
+    """Empty if there is no such row."""
+    query = f"SELECT payload FROM {MESSAGE_TABLE} WHERE message_id = %s AND destination = %s"
+    return "".join(store.column(query, [message_id, destination]))
+
+
 def write_note(store: Store, message_id: str, destination: str, note: str) -> None:
     store.run(
         f"UPDATE {MESSAGE_TABLE} SET last_error = %s WHERE message_id = %s AND destination = %s",
