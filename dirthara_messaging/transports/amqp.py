@@ -1,6 +1,7 @@
 """One RabbitMQ connection and channel. pika's event loop runs only while the calling thread waits for it."""
 
 import time
+import traceback
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
@@ -11,8 +12,11 @@ from pika.adapters.select_connection import IOLoop
 from ..exceptions import TransportUnavailable
 from .options import url_option
 
-NOT_FOUND = 404
+ACCESS_REFUSED, NOT_FOUND, RESOURCE_LOCKED, PRECONDITION_FAILED = 403, 404, 405, 406
 _GOODBYE_SECONDS = 0.25
+# RabbitMQ 4 deletes a quorum queue's message once 20 consumers have ended without acknowledging it.
+# The value for "no limit" is -1 only since that version, so this is a limit that nothing reaches.
+_NO_DELIVERY_LIMIT = {"x-delivery-limit": 2**31 - 1}
 
 
 class ChannelClosed(TransportUnavailable):
@@ -27,6 +31,12 @@ def connection_parameters(url: object, secret_url: object) -> Any:
         return pika.URLParameters(address)
     except Exception:
         raise ValueError("the URL's query has an option that pika does not take") from None
+
+
+def _undecoded_properties(error: Exception) -> bytes:
+    """pika drops the properties that it could not decode. They are left only as the argument of the failed call."""
+    calls = (frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__))
+    return next((bytes(call["encoded"]) for call in calls if "encoded" in call), b"")
 
 
 class Session:
@@ -61,22 +71,47 @@ class Session:
         self.wait(lambda: frames)
         return frames[0].method
 
-    def declare(self, exchange: str, queue: str, routing_keys: Iterable[str]) -> None:
-        """Make what is missing. What exists is used as it is, whatever its type and arguments."""
-        if exchange:
-            self._ensure("exchange_declare", exchange, exchange_type="topic")
-        self._ensure("queue_declare", queue)
+    def call_unless(self, code: int, method: str, *args: object, **kwargs: object) -> bool:
+        """Say whether the call went through. If the broker refuses it with `code`, go on with a new channel."""
+        try:
+            self.call(method, *args, **kwargs)
+        except ChannelClosed as error:
+            if error.code != code:
+                raise
+            self.open_channel()
+            return False
+        return True
+
+    def declare(self, exchange: str, queue: str, routing_keys: Iterable[str], *, for_reading: bool = False) -> None:
+        """Make what is missing. What exists is used as it is, whatever its type and arguments.
+
+        A new queue has the virtual host's default type. One `for_reading` gets no delivery limit,
+        an argument which only a quorum queue takes.
+        """
+        if exchange and not self.call_unless(NOT_FOUND, "exchange_declare", exchange, passive=True):
+            self.call("exchange_declare", exchange, "topic", durable=True)
+        arguments = _NO_DELIVERY_LIMIT if for_reading else {}
+        if not (
+            self.call_unless(NOT_FOUND, "queue_declare", queue, passive=True)
+            or self.call_unless(PRECONDITION_FAILED, "queue_declare", queue, durable=True, arguments=arguments)
+        ):
+            self.call("queue_declare", queue, durable=True)
         for routing_key in routing_keys if exchange else ():
             self.call("queue_bind", queue, exchange, routing_key)
 
-    def _ensure(self, method: str, name: str, **kwargs: object) -> None:
-        try:
-            self.call(method, name, passive=True)
-        except ChannelClosed as error:
-            if error.code != NOT_FOUND:
-                raise
-            self.open_channel()
-            self.call(method, name, durable=True, **kwargs)
+    def consume(self, queue: str, on_message: Callable[[Any, Any, bytes], None], **options: object) -> None:
+        """`on_message` gets a delivery's method, properties and body. Properties that pika cannot decode are bytes."""
+
+        def deliver(method_frame: Any, header_frame: Any, body: bytes) -> None:
+            error = header_frame.decode_error
+            if self.channel.is_open:
+                on_message(
+                    method_frame.method, _undecoded_properties(error) if error else header_frame.properties, body
+                )
+
+        # pika would reject such a message, which deletes it, and has no public way to hand it over.
+        self.channel._on_deliver = deliver
+        self.call("basic_consume", queue, deliver, **options)
 
     def wait(self, done: Callable[[], object]) -> None:
         if not self.run_until(done, self.deadline):

@@ -27,6 +27,8 @@ class Redis(Server):
 class RabbitMQ(Server):
     url_template = "amqp://guest:guest@127.0.0.1:{port}/%2F"
     ready_text = "Server startup complete"
+    # Where its programs and Erlang's are, if not on PATH.
+    folders = ("/usr/lib/rabbitmq/bin",)
     epmd = None
 
     def install(self):
@@ -36,6 +38,7 @@ class RabbitMQ(Server):
         (self.folder / "plugins").write_text("[].")
         self.environment = {
             "HOME": self.folder,
+            "PATH": os.pathsep.join([*self.folders, os.environ["PATH"]]),
             "ERL_EPMD_PORT": free_port(),
             "ERL_EPMD_ADDRESS": "127.0.0.1",
             "RABBITMQ_NODENAME": f"test{self.port}@localhost",
@@ -52,11 +55,11 @@ class RabbitMQ(Server):
         }
         # Erlang would start its name server as a daemon, which would outlive the test.
         port = str(self.environment["ERL_EPMD_PORT"])
-        self.epmd = subprocess.Popen([find_program("epmd"), "-address", "127.0.0.1", "-port", port])
+        self.epmd = subprocess.Popen([find_program("epmd", *self.folders), "-address", "127.0.0.1", "-port", port])
 
     def _program(self, name):
         variables = [f"{name}={value}" for name, value in self.environment.items()]
-        return ["env", *variables, find_program(name, "/usr/lib/rabbitmq/bin")]
+        return ["env", *variables, find_program(name, *self.folders)]
 
     def command(self):
         return self._program("rabbitmq-server")
@@ -70,6 +73,20 @@ class RabbitMQ(Server):
         if self.epmd:
             self.epmd.kill()
             self.epmd.wait()
+
+
+class RabbitMQ4(RabbitMQ):
+    """From conda-forge, since Debian has version 3."""
+
+    def install(self):
+        if not (prefix := os.environ.get("RABBITMQ4_PREFIX")):
+            raise FileNotFoundError("This test needs RabbitMQ 4. Set RABBITMQ4_PREFIX to its conda environment.")
+        self.folders = (f"{prefix}/lib/rabbitmq/sbin", f"{prefix}/bin")
+        super().install()
+
+    def start(self):
+        super().start()
+        assert "Starting RabbitMQ 4." in self._output(), self._output()
 
 
 class KafkaMock:
@@ -107,6 +124,9 @@ class KafkaMock:
         self._call("producev", producer, 1, topic.encode(), 4, body, size(len(body)), 9, name, b"v", size(1), 0)
         self._call("flush", producer, 30_000)
         self._call("destroy", producer)
+
+    def create_topic(self, name, partitions):
+        self._call("mock_topic_create", self._cluster, name.encode(), partitions, 1)
 
     def crash(self):
         """Drop every connection and refuse new ones. The log stays, as on a disk."""

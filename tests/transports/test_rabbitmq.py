@@ -1,13 +1,19 @@
+import base64
 import time
+import tracemalloc
 
+import amqp
+import pika
 import pytest
 
-from dirthara_messaging.exceptions import MessageRefused, PermanentFailure, TransportUnavailable
+from dirthara_messaging.exceptions import ConfigurationError, MessageRefused, PermanentFailure, TransportUnavailable
+from dirthara_messaging.outbox import kept
 from dirthara_messaging.testing.conformance import deliver, make_envelope
 from dirthara_messaging.text import full_traceback
 
+from ..support.outbox import rows
 from ..support.waiting import wait_until
-from .helpers import numbers, reader_of, transport_to
+from .helpers import JOBS, event, numbers, reader_of, run, transport_to
 from .servers import RabbitMQ
 from .streams import RabbitQueue
 
@@ -150,3 +156,61 @@ def test_a_reader_notices_that_its_queue_is_deleted(enter, queue):
         channel.queue_delete(queue.name)
     with pytest.raises(TransportUnavailable, match="gone"):
         reader.receive(10, 30)
+
+
+def test_another_program_can_declare_the_readers_classic_queue_with_no_arguments(enter, undeclared):
+    enter(reader_of(undeclared)).receive(10, 0)
+    undeclared.declare()
+    assert undeclared.counts().consumer_count == 1
+
+
+def test_a_message_whose_headers_pika_cannot_decode_is_kept(queue, configure, transactional_db, caplog):
+    configure(SOURCES={"till": queue.source(JOBS)})
+    deep = {"note": "at the bottom"}
+    for _ in range(40):
+        deep = {"inner": deep}
+    queue.put(event(1), b"needs its headers", headers=deep)
+    queue.put(event(2))
+    assert "Stored 2, repeated 0, ignored 0, malformed 1." in run("outbox_consume", "till", "--once")
+    message = kept.restore(rows.failed().get().payload.encode())
+    assert message.body == b"needs its headers"
+    assert b"at the bottom" in base64.b64decode(message.headers["amqp-properties"])
+    assert [record.levelname for record in caplog.records if "nest too deeply" in record.message] == ["ERROR"] * 2
+    assert queue.take() == []
+
+
+def test_a_timestamp_header_in_milliseconds_is_read(enter, queue, monkeypatch):
+    # No client writes this by itself: T is the type of a timestamp, which should be in seconds.
+    table = b"\x04sentT" + (1_700_000_000_000).to_bytes(8)
+    with queue.channel() as channel, monkeypatch.context() as patch:
+        patch.setattr("amqp.serialization._write_table", lambda _, write, bits: write(len(table).to_bytes(4) + table))
+        channel.basic_publish(amqp.Message(b"1", application_headers={"sent": 0}), queue.name)
+    reader = enter(reader_of(queue))
+    assert wait_until(lambda: reader.receive(10, 0.1))[0].headers["sent"] == "1700000000000"
+
+
+def test_an_older_pika_is_refused(queue, monkeypatch):
+    monkeypatch.setattr(pika, "__version__", "1.4.4")
+    with pytest.raises(ConfigurationError, match="Upgrade pika"):
+        reader_of(queue)
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("sqlite")
+def test_a_message_over_pikas_own_size_limit_is_read(enter, queue):
+    queue.put(bytes(size := 65 * 2**20))
+    reader = enter(reader_of(queue))
+    assert len(wait_until(lambda: reader.receive(10, 0.1))[0].body) == size
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("sqlite")
+def test_what_the_broker_sends_ahead_is_not_held_in_memory(queue, configure, transactional_db):
+    configure(SOURCES={"till": queue.source(JOBS)})
+    queue.put(*(event(number, data={"number": number, "padding": "x" * 850_000}) for number in range(80)))
+    tracemalloc.start()
+    try:
+        assert "Stored 80," in run("outbox_consume", "till", "--once")
+        assert tracemalloc.get_traced_memory()[1] < 30_000_000
+    finally:
+        tracemalloc.stop()
