@@ -1,4 +1,5 @@
 import random
+import re
 
 import pytest
 
@@ -144,3 +145,37 @@ def test_the_other_fields_of_an_entry_are_its_headers(enter, stream):
     (message,) = enter(reader_of(stream, field="payload")).receive(10, 0.01)
     assert (message.body, message.position) == (b"{}", entry_id.decode())
     assert message.headers == {"ce_id": "1", "\\xff": "\\xfe"}
+
+
+def missed(caplog):
+    return [int(count) for count in re.findall(r"ERROR .* missed (\d+) entries", caplog.text)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_entry_is_read_or_is_counted_once_as_missed(enter, stream, caplog, seed):
+    chance, written, read = random.Random(seed), 0, 0
+    reader = enter(reader_of(stream))
+    assert bodies(reader) == []
+    for action in chance.choices(["write", "trim", "read", "restart"], [3, 2, 3, 1], k=80) + ["write", "read all"]:
+        if action == "write":
+            stream.put(*[b""] * (count := chance.randint(1, 9)))
+            written += count
+        elif action == "trim":
+            stream.client.xtrim(stream.name, maxlen=chance.randint(0, 8), approximate=False)
+        elif action == "restart":
+            reader = enter(reader_of(stream))
+        elif batch := bodies(reader, chance.randint(1, 6) if action == "read" else 1000):
+            read += len(batch)
+            reader.acknowledge()
+    assert sum(missed(caplog)) == written - read > 0
+
+
+def test_what_was_trimmed_before_the_group_began_or_deleted_after_reading_is_not_missed(enter, stream, caplog):
+    stream.put(b"1", b"2", b"3", b"4")
+    stream.client.xtrim(stream.name, maxlen=2, approximate=False)
+    reader = enter(reader_of(stream))
+    batch = reader.receive(10, 0)
+    reader.acknowledge()
+    stream.client.xdel(stream.name, *(message.position for message in batch))
+    stream.put(b"5")
+    assert (len(batch), bodies(reader), missed(caplog)) == (2, [b"5"], [])
