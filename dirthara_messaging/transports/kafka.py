@@ -1,6 +1,7 @@
 """Kafka, out and in."""
 
 import logging
+import threading
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,7 @@ from ..conf import values
 from ..exceptions import MessageRefused, PermanentFailure, TransportUnavailable
 from .options import option, timeout_option
 from .pipelined import Outcome, Outgoing, PipelinedTransport, Suspect
-from .reader import Reader, as_text
+from .reader import TOMBSTONE, Reader, ReceivedBatch, as_text
 from .wire import CONTENT_TYPE, Received
 
 logger = logging.getLogger("dirthara_messaging.transports.kafka")
@@ -22,10 +23,21 @@ logger = logging.getLogger("dirthara_messaging.transports.kafka")
 _client_logger = logging.getLogger("confluent_kafka")
 _client_logger.addHandler(logging.NullHandler())
 
-_HEADERS: Any = [("content-type", CONTENT_TYPE.encode())]
+_HEADERS = {"content-type": CONTENT_TYPE}
+_CLOSE_SECONDS = 2
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 _INVALID = (KafkaError.INVALID_MSG, KafkaError.INVALID_RECORD, KafkaError.INVALID_TIMESTAMP)
 _UNREACHABLE = (KafkaError._ALL_BROKERS_DOWN, KafkaError._AUTHENTICATION)
+_PRODUCER_DEFAULTS = {
+    # The Java client's partitioner, so that one key has one partition whoever writes it.
+    "partitioner": "murmur2_random",
+    # Or a broker may make a mistyped topic, and confirm messages that nobody reads.
+    "allow.auto.create.topics": False,
+    # A missing topic is named in the error only after this long.
+    "topic.metadata.propagation.max.ms": 1000,
+}
+# With any of these a new client would connect, read a file or ask for a token.
+_CONNECTING = ("bootstrap.", "metadata.broker.", "security.", "sasl.", "ssl", "oauth", "plugin.", "debug")
 # The guarantees rest on these, so "config" may not change them. The first value is the one that is set.
 _PRODUCER_NEEDS = {
     "enable.idempotence": ("true",),
@@ -50,12 +62,16 @@ def _config(given: object, needs: Mapping[str, Sequence[str]]) -> dict[str, Any]
 
 
 def _check_properties(client: Any, config: Mapping[str, Any]) -> None:
-    """Properties are checked in order before the client starts, so a last, unknown one keeps it from connecting."""
-    try:
-        client({**config, "end.of.check": "yes"})
-    except KafkaException as error:
-        if "end.of.check" not in (reason := error.args[0].str()):
-            raise ValueError(f'in "config": {reason}') from None
+    # Properties are checked in order before the client starts, so a last, unknown one keeps it from connecting.
+    each_alone = {**config, "end.of.check": "yes"}
+    # Only a client that starts checks that they fit together, as "retries" must with idempotence.
+    together = {name: value for name, value in config.items() if not name.startswith(_CONNECTING)}
+    for properties in (each_alone, together | {"log_level": 0}):
+        try:
+            client(properties)
+        except KafkaException as error:
+            if "end.of.check" not in (reason := error.args[0].str()):
+                raise ValueError(f'in "config": {reason}') from None
 
 
 def _outage(error: KafkaError, detail: str = "") -> TransportUnavailable:
@@ -66,12 +82,11 @@ class KafkaTransport(PipelinedTransport):
     def __init__(self, *, config: Mapping[str, Any], topic: str, timeout: float = 10) -> None:
         self.timeout = timeout_option(timeout)
         self.topic = option("topic", topic, values.text)
-        # The Java client's partitioner, so that one key has one partition whoever writes it.
-        self._config = {"partitioner": "murmur2_random"} | _config(config, _PRODUCER_NEEDS)
+        self._config = _PRODUCER_DEFAULTS | _config(config, _PRODUCER_NEEDS)
         for name in ("message.timeout.ms", "delivery.timeout.ms", "transactional.id", "delivery.report.only.error"):
             if name in self._config:
                 raise ValueError(f'"config" cannot set "{name}". Remove it; the option "timeout" limits a send')
-        _check_properties(Producer, self._config)
+        _check_properties(Producer, self._config | {"message.timeout.ms": int(self.timeout * 1000)})
         self._producer: Any = None
         self._last_error = ""
 
@@ -80,8 +95,8 @@ class KafkaTransport(PipelinedTransport):
         # flush() returns once every record has a report, good or bad, so only the reports count.
         reports: dict[int, KafkaError | None] = {}
         for index, (envelope, body) in enumerate(messages):
-            report = partial(_note, reports, index)
-            produce = partial(producer.produce, self.topic, body, envelope.key, on_delivery=report, headers=_HEADERS)
+            report, headers = partial(_note, reports, index), _HEADERS
+            produce = partial(producer.produce, self.topic, body, envelope.key, on_delivery=report, headers=headers)
             try:
                 try:
                     produce()
@@ -115,7 +130,7 @@ class KafkaTransport(PipelinedTransport):
             return Suspect(PermanentFailure(f"Kafka: {error.str()}. Raise message.max.bytes, then retry."))
         if error.code() in _INVALID:
             return Suspect(MessageRefused(f"Kafka: {error.str()}. A compacted topic needs a key."))
-        return _outage(error, self._last_error)
+        return _outage(error, self.topic if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART else self._last_error)
 
     def _connect(self) -> Any:
         if self._producer is None:
@@ -146,8 +161,10 @@ def _message(record: Any, position: str) -> Received:
         headers = {name: as_text(value) for name, value in _headers_of(record) or () if value is not None}
     except (SystemError, UnicodeDecodeError):
         headers = {}
-    key = record.key()
-    return Received(record.value() or b"", headers, as_text(key) if key else None, position)
+    key, value = record.key(), record.value()
+    if value is None:
+        headers[TOMBSTONE] = "true"
+    return Received(value or b"", headers, as_text(key) if key else None, position)
 
 
 class KafkaReader(Reader):
@@ -163,46 +180,97 @@ class KafkaReader(Reader):
         self._failure: TransportUnavailable | None = None
         # The partitions that are ours and not read to their end. None until the group has shared them out.
         self._unfinished: set[int] | None = None
+        self._unassigned_since = 0.0
+        # The offset that should come next in each partition, where the group has one.
+        self._expected: dict[int, int] = {}
         # For each batch, the next offset of each of its partitions.
         self._unacknowledged: deque[dict[int, int]] = deque()
 
     def receive(self, limit: int, wait: float) -> Sequence[Received]:
+        batch, offsets = ReceivedBatch(limit), dict[int, int]()
         try:
             consumer = self._connect()
             # consume() alone would wait for a full batch.
-            first = consumer.poll(wait)
-            records = [] if first is None else [first, *(consumer.consume(limit - 1, 0) if limit > 1 else ())]
+            records = [] if (first := consumer.poll(wait)) is None else [first]
+            while records:
+                for record in records:
+                    self._take(record, batch, offsets)
+                records = consumer.consume(count, 0) if (count := batch.room()) else []
         except KafkaException as error:
             raise _outage(error.args[0]) from None
         if self._failure:
             raise self._failure
-        messages, offsets = [], {}
-        for record in records:
-            partition = record.partition()
-            if (event := record.error()) is None:
-                offset = record.offset()
-                offsets[partition] = offset + 1
-                messages.append(_message(record, f"{partition}:{offset}"))
-                if self._unfinished is not None:
-                    self._unfinished.add(partition)
-            elif event.code() != KafkaError._PARTITION_EOF:
-                raise _outage(event)
-            elif self._unfinished:
-                self._unfinished.discard(partition)
-        if offsets:
+        if batch.messages:
             self._unacknowledged.append(offsets)
-        return messages
+        elif self._unacknowledged:
+            self._unacknowledged[-1].update(offsets)
+        elif offsets:
+            self._commit(offsets)
+        return batch.messages
+
+    def _take(self, record: Any, batch: ReceivedBatch, offsets: dict[int, int]) -> None:
+        event, partition, offset = record.error(), record.partition(), record.offset()
+        if event is not None and event.code() != KafkaError._PARTITION_EOF:
+            raise _outage(event)
+        expected = self._expected.get(partition)
+        if expected is not None and offset > expected:
+            self._report_missed(partition, expected, offset)
+        if event is None:
+            batch.add(_message(record, f"{partition}:{offset}"))
+            offset += 1
+            if self._unfinished is not None:
+                self._unfinished.add(partition)
+        elif self._unfinished:
+            self._unfinished.discard(partition)
+        # The end of a partition is committed too. Without an offset, nobody could tell later what was missed.
+        if offset != expected:
+            self._expected[partition] = offsets[partition] = offset
+
+    def _report_missed(self, partition: int, expected: int, offset: int) -> None:
+        """Compaction and transactions leave gaps too, but only retention moves the partition's beginning."""
+        beginning, _ = self._consumer.get_watermark_offsets(TopicPartition(self.topic, partition), cached=True)
+        if beginning > expected:
+            logger.error(
+                'The group "%s" missed %d records of the topic "%s", partition %d, from offset %d: Kafka deleted'
+                " records before they were read. Have the sender replay them, and raise the topic's retention.",
+                self._config["group.id"],
+                offset - expected,
+                self.topic,
+                partition,
+                expected,
+            )
 
     def acknowledge(self) -> None:
-        offsets = [TopicPartition(self.topic, *each) for each in self._unacknowledged.popleft().items()]
+        self._commit(self._unacknowledged.popleft())
+
+    def _commit(self, offsets: dict[int, int]) -> None:
         try:
             # A commit that is lost only makes repeats, and close() waits for those that are under way.
-            self._consumer.commit(offsets=offsets, asynchronous=True)
+            positions = [TopicPartition(self.topic, *each) for each in offsets.items()]
+            self._consumer.commit(offsets=positions, asynchronous=True)
         except KafkaException as error:
             raise _outage(error.args[0]) from None
 
     def is_drained(self) -> bool:
-        return self._unfinished == set()
+        if self._unfinished is not None:
+            return not self._unfinished
+        overdue = time.monotonic() - self._unassigned_since - self._timeout
+        if overdue > 0 and str(self._config.get("group.protocol")).lower() == "consumer":
+            # This protocol says nothing to a member that gets no partition. An answer shows that the group works.
+            self._committed([TopicPartition(self.topic, 0)])
+            logger.warning('Other consumers of the group have all partitions of "%s".', self.topic)
+            return True
+        # A group waits out the session of a member that was killed.
+        if overdue > int(self._config.get("session.timeout.ms", 45_000)) / 1000:
+            raise TransportUnavailable(f'Kafka: the group did not share out the partitions of "{self.topic}" in time.')
+        return False
+
+    def _committed(self, partitions: list[TopicPartition]) -> dict[int, int]:
+        try:
+            found = self._consumer.committed(partitions, self._timeout) if partitions else []
+        except KafkaException as error:
+            raise _outage(error.args[0]) from None
+        return {each.partition: each.offset for each in found if each.offset >= 0}
 
     def _connect(self) -> Any:
         if self._consumer is None:
@@ -212,13 +280,16 @@ class KafkaReader(Reader):
             if error := self._consumer.list_topics(self.topic, self._timeout).topics[self.topic].error:
                 raise _outage(error, self.topic)
             self._consumer.subscribe([self.topic], on_assign=self._on_assign, on_revoke=self._on_revoke)
+            self._unassigned_since = time.monotonic()
         return self._consumer
 
-    def _on_assign(self, consumer: object, partitions: Sequence[TopicPartition]) -> None:
+    def _on_assign(self, consumer: object, partitions: list[TopicPartition]) -> None:
         self._unfinished = (self._unfinished or set()) | {each.partition for each in partitions}
+        self._expected |= self._committed(partitions)
 
     def _on_revoke(self, consumer: object, partitions: Sequence[TopicPartition]) -> None:
         self._unfinished = (self._unfinished or set()) - {each.partition for each in partitions} or None
+        self._unassigned_since = time.monotonic()
 
     def _on_error(self, error: KafkaError) -> None:
         if error.fatal() or error.code() in _UNREACHABLE:
@@ -231,4 +302,7 @@ class KafkaReader(Reader):
     def close(self) -> None:
         consumer, self._consumer = self._consumer, None
         if consumer is not None:
-            consumer.close()
+            # While its broker is down, a consumer with a commit under way does not finish closing.
+            closing = threading.Thread(target=consumer.close, name="kafka close", daemon=True)
+            closing.start()
+            closing.join(_CLOSE_SECONDS)

@@ -14,7 +14,7 @@ from ..support.outbox import commit, effects, rows
 from ..support.servers import free_port
 from ..support.waiting import wait_until
 from ..testapp.messages import Parcel
-from .helpers import JOBS, event, run
+from .helpers import JOBS, event, numbers, reader_of, run
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -50,6 +50,25 @@ def test_the_official_sdk_reads_what_the_dispatcher_sent(stream, configure):
     read = JSONFormat().read(None, body)
     assert (read.get_id(), read.get_source()) == (str(rows.delivered().get().message_id), "shop")
     assert (read.get_type(), read.get_data()) == ("testapp.Parcel", {"number": 1, "script": ""})
+
+
+@pytest.mark.only_on("sqlite")
+def test_a_batch_of_large_messages_ends_at_a_few_megabytes(stream, enter):
+    for number in range(16):
+        # Kafka's mock keeps only 5 MB of each partition.
+        place = {"partition": number % 4} if stream.transport == "kafka" else {}
+        stream.put(event(number, padding="x" * 850_000), **place)
+    reader, batches = enter(reader_of(stream)), []
+
+    def has_read_all():
+        if batch := reader.receive(500, 0.1):
+            batches.append(numbers(message.body for message in batch))
+            reader.acknowledge()
+        return sum(map(len, batches)) >= 16
+
+    wait_until(has_read_all)
+    assert max(map(len, batches)) <= 5
+    assert sorted(number for batch in batches for number in batch) == list(range(16))
 
 
 def unreachable(stream):

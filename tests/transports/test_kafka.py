@@ -1,11 +1,17 @@
+import re
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from confluent_kafka import KafkaError
 
 from dirthara_messaging.exceptions import MessageRefused, PermanentFailure, TransportUnavailable
 from dirthara_messaging.testing.conformance import deliver, make_envelope
 
+from ..support.outbox import rows
 from ..support.waiting import wait_until
-from .helpers import numbers, reader_of, transport_to
+from .helpers import JOBS, event, numbers, reader_of, run, transport_to
 from .servers import KafkaMock
 from .streams import KafkaTopic
 
@@ -85,3 +91,96 @@ def test_a_header_name_that_is_not_text_does_not_block_the_partition(enter, clus
     cluster.put_with_header_name(topic.name, b"body", b"\xff")
     (message,) = wait_until(lambda: [each for each in reader.receive(500, 0.1) if each.body])
     assert (message.body, message.headers) == (b"body", {})
+
+
+def read_to_the_end(reader):
+    messages = []
+
+    def read():
+        if batch := reader.receive(500, 0.05):
+            messages.extend(batch)
+            reader.acknowledge()
+        return not batch and reader.is_drained()
+
+    wait_until(read)
+    return messages
+
+
+@pytest.mark.parametrize("read_before", [0, 3])
+def test_records_that_retention_deleted_unread_are_counted_in_an_error(topic, caplog, read_before):
+    topic.put(*[b""] * read_before)
+    with reader_of(topic) as reader:
+        assert len(read_to_the_end(reader)) == read_before
+    # The mock keeps 5 MB of each partition.
+    topic.put(*[bytes(900_000)] * 12)
+    with reader_of(topic) as reader:
+        left = len(read_to_the_end(reader))
+    assert re.findall(r"ERROR .* missed (\d+) records", caplog.text) == [str(12 - left)]
+
+
+def test_a_new_group_has_missed_nothing(enter, topic, caplog):
+    topic.put(*[bytes(900_000)] * 12)
+    assert 0 < len(read_to_the_end(enter(reader_of(topic)))) < 12
+    assert "missed" not in caplog.text
+
+
+def test_a_tombstone_is_ignored_but_an_empty_record_is_malformed(topic, configure, transactional_db):
+    configure(SOURCES={"till": topic.source(JOBS)})
+    topic.put(None, b"", event(1), key="k")
+    assert "Stored 1, repeated 0, ignored 1, malformed 1." in run("outbox_consume", "till", "--once")
+    assert rows.delivered().get().name == "(tombstone)"
+
+
+@pytest.mark.parametrize("client", [transport_to, reader_of])
+def test_a_mistyped_topic_is_an_outage_and_is_not_created(enter, topic, client):
+    mistyped = enter(client(topic, topic="ordres"))
+    with pytest.raises(TransportUnavailable, match=r"UNKNOWN_TOPIC.*ordres"):
+        mistyped.send(make_envelope()) if client is transport_to else mistyped.receive(1, 0)
+    assert "ordres" not in topic.names_in_cluster()
+
+
+def test_a_reader_with_an_oauth_callback_connects(enter, topic):
+    # The mock has no SASL. The client opens no connection until it has a token, so a connection is the proof.
+    listener = enter(socket.create_server(("127.0.0.1", 0)))
+    config = {
+        "bootstrap.servers": f"127.0.0.1:{listener.getsockname()[1]}",
+        "security.protocol": "sasl_plaintext",
+        "sasl.mechanism": "OAUTHBEARER",
+        "oauth_cb": lambda _: ("token", time.time() + 600),
+    }
+    with pytest.raises(TransportUnavailable):
+        enter(reader_of(topic, config=config, timeout=1)).receive(1, 0)
+    listener.settimeout(1)
+    assert enter(listener.accept()[0]).recv(100)
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("sqlite")
+@pytest.mark.parametrize("protocol", ["range", "cooperative-sticky", "consumer"])
+def test_once_ends_when_other_consumers_have_every_partition(enter, cluster, configure, transactional_db, protocol):
+    topic = enter(KafkaTopic(cluster.address))
+    cluster.create_topic(name := "single", partitions=1)
+    topic.into["topic"] = name
+    if protocol == "consumer":
+        config = topic.config | {"group.protocol": protocol}
+    else:
+        config = topic.into["config"] | {"partition.assignment.strategy": protocol}
+    configure(SOURCES={"till": topic.source(JOBS, config=config, timeout=1)})
+    other = enter(reader_of(topic, config=config))
+    read_to_the_end(other)
+    with ThreadPoolExecutor() as threads:
+        once = threads.submit(run, "outbox_consume", "till", "--once")
+        wait_until(lambda: other.receive(1, 0.05) or once.done())
+    assert "Stored 0," in once.result()
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("sqlite")
+def test_a_reader_closes_while_its_broker_is_down_and_a_commit_is_under_way(cluster, topic):
+    topic.put(b"1")
+    with reader_of(topic) as reader:
+        wait_until(lambda: reader.receive(1, 0.1))
+        cluster.crash()
+        reader.acknowledge()
+        began = time.monotonic()
+    assert time.monotonic() - began < 10
