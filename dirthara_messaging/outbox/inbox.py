@@ -23,7 +23,7 @@ from ..text import describe, printable
 from ..transports import CloudEvent, Received
 from ..transports.loading import build_reader, try_reader
 from ..transports.reader import TOMBSTONE
-from ..transports.wire import is_json
+from ..transports.wire import is_json, why_not_json
 from . import kept, options, wakeup
 from .databases import aliases_in
 from .store import Store
@@ -127,7 +127,7 @@ class Inbox:
                 f"The data of {kind.name} takes {size} bytes, over MAX_PAYLOAD_BYTES ({limit}). Raise that, then retry."
             )
         if (payload := _json_text(event.data)) is None:
-            raise UnreadableMessage(f"The data of {kind.name} is not JSON in UTF-8.")
+            raise UnreadableMessage(why_not_json(event))
         key = None if event.key is None else _key(event.key)
         rest = (
             kind.name,

@@ -104,10 +104,9 @@ class Session:
 
         def deliver(method_frame: Any, header_frame: Any, body: bytes) -> None:
             error = header_frame.decode_error
+            properties = _undecoded_properties(error) if error else header_frame.properties
             if self.channel.is_open:
-                on_message(
-                    method_frame.method, _undecoded_properties(error) if error else header_frame.properties, body
-                )
+                on_message(method_frame.method, properties, body)
 
         # pika would reject such a message, which deletes it, and has no public way to hand it over.
         self.channel._on_deliver = deliver

@@ -16,7 +16,7 @@ from ..exceptions import MessageRefused, PermanentFailure, TransportUnavailable
 from .options import option, timeout_option
 from .pipelined import Outcome, Outgoing, PipelinedTransport, Suspect
 from .reader import TOMBSTONE, Reader, ReceivedBatch, as_text
-from .wire import CONTENT_TYPE, Received
+from .wire import CONTENT_TYPE, Received, trace_headers
 
 logger = logging.getLogger("dirthara_messaging.transports.kafka")
 # Apart from ours, as librdkafka logs every failed attempt to connect.
@@ -95,7 +95,7 @@ class KafkaTransport(PipelinedTransport):
         # flush() returns once every record has a report, good or bad, so only the reports count.
         reports: dict[int, KafkaError | None] = {}
         for index, (envelope, body) in enumerate(messages):
-            report, headers = partial(_note, reports, index), _HEADERS
+            report, headers = partial(_note, reports, index), _HEADERS | trace_headers(envelope)
             produce = partial(producer.produce, self.topic, body, envelope.key, on_delivery=report, headers=headers)
             try:
                 try:

@@ -17,7 +17,7 @@ from .amqp import ACCESS_REFUSED, PRECONDITION_FAILED, RESOURCE_LOCKED, ChannelC
 from .options import option, timeout_option
 from .pipelined import Outcome, Outgoing, PipelinedTransport, Suspect
 from .reader import Reader, ReceivedBatch, as_text
-from .wire import CONTENT_TYPE, Received
+from .wire import CONTENT_TYPE, Received, trace_headers
 
 logger = logging.getLogger("dirthara_messaging.transports.rabbitmq")
 
@@ -95,7 +95,9 @@ class RabbitMQTransport(PipelinedTransport):
         routing_key = self.routing_key_for(envelope)
         if len(routing_key.encode()) > _MAX_NAME_BYTES:
             raise PermanentFailure(f'The routing key is over {_MAX_NAME_BYTES} bytes. Set a shorter "routing_key".')
-        properties = pika.BasicProperties(content_type=CONTENT_TYPE, delivery_mode=_PERSISTENT, message_id=envelope.id)
+        properties = pika.BasicProperties(
+            CONTENT_TYPE, headers=trace_headers(envelope) or None, delivery_mode=_PERSISTENT, message_id=envelope.id
+        )
         channel.basic_publish(self.exchange, routing_key, body, properties, mandatory=True)
         self._published += 1
         self._unconfirmed[self._published] = envelope.id

@@ -240,6 +240,7 @@ def test_what_one_source_ignores_another_may_want(db, configure):
         (event(1, data=None, data_base64="PGEvPg=="), "not JSON"),
         (event(1, data={"number": 1, "script": "?"}).replace(b"?", b"\xff"), "UTF-8"),
         (event(1, data={"script": "x" * 900_000}), "MAX_PAYLOAD_BYTES"),
+        (event(1, data=None, dataref="urn:till:1"), "dataref"),
         (event(1, note="x" * 70_000), "headers"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -143,9 +143,7 @@ def test_a_long_outage_is_probed_seldom_and_a_brief_return_costs_one_attempt(sim
     assert (rows.delivered().count(), rows.pending().filter(attempts=1).count()) == (1, 1)
 
 
-@pytest.mark.parametrize(
-    ("asked", "waited"), [(90, 90), (3_600, 3_600), (86_400, 3_600), (math.nan, 0.4), (0, 0.4)]
-)
+@pytest.mark.parametrize(("asked", "waited"), [(90, 90), (3_600, 3_600), (86_400, 3_600), (math.nan, 0.4), (0, 0.4)])
 def test_a_wait_is_honoured_up_to_an_hour_also_for_new_rows(simulation, asked, waited):
     publish(".")
     answers = iter([TransportUnavailable("busy", retry_after=asked)])

@@ -9,12 +9,14 @@ from cloudevents.core.v1.event import CloudEvent
 from django.core.management import CommandError
 
 from dirthara_messaging.testing import drain_outbox
+from dirthara_messaging.testing.conformance import make_envelope
 
 from ..support.outbox import commit, effects, rows
 from ..support.servers import free_port
 from ..support.waiting import wait_until
 from ..testapp.messages import Parcel
-from .helpers import JOBS, event, numbers, reader_of, run
+from .conftest import BROKERS
+from .helpers import JOBS, event, numbers, reader_of, run, transport_to
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -50,6 +52,14 @@ def test_the_official_sdk_reads_what_the_dispatcher_sent(stream, configure):
     read = JSONFormat().read(None, body)
     assert (read.get_id(), read.get_source()) == (str(rows.delivered().get().message_id), "shop")
     assert (read.get_type(), read.get_data()) == ("testapp.Parcel", {"number": 1, "script": ""})
+
+
+@pytest.mark.parametrize("stream", BROKERS[1:], indirect=True)
+def test_the_trace_context_is_also_sent_in_the_brokers_own_headers(stream, enter):
+    trace = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01", "tracestate": "shop=1"}
+    enter(transport_to(stream)).send(make_envelope(headers=trace))
+    reader = enter(reader_of(stream))
+    assert wait_until(lambda: reader.receive(1, 0.1))[0].headers.items() >= trace.items()
 
 
 @pytest.mark.only_on("sqlite")

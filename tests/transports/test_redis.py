@@ -156,7 +156,7 @@ def test_each_entry_is_read_or_is_counted_once_as_missed(enter, stream, caplog, 
     chance, written, read = random.Random(seed), 0, 0
     reader = enter(reader_of(stream))
     assert bodies(reader) == []
-    for action in chance.choices(["write", "trim", "read", "restart"], [3, 2, 3, 1], k=80) + ["write", "read all"]:
+    for action in [*chance.choices(["write", "trim", "read", "restart"], [3, 2, 3, 1], k=80), "write", "read all"]:
         if action == "write":
             stream.put(*[b""] * (count := chance.randint(1, 9)))
             written += count
