@@ -59,7 +59,7 @@ REPAIRS = (
         menu=_("Replay selected delivered rows"),
         logged=_("Replayed."),
         done=ngettext_lazy("%(rows)s row will be sent again.", "%(rows)s rows will be sent again.", "count"),
-        rule=_("Only delivered rows can be replayed."),
+        rule=_("Only delivered rows that still have their payload can be replayed."),
         warning=_("Each message is sent again under the same id. Handlers and projections run again."),
     ),
     Repair(

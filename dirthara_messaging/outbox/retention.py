@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from ..registry import Catalog
 from .store import Store
-from .store.due import having_rows
-from .store.prune import Expired, clock, prune_batch, prune_keys_batch
+from .store.due import Position, having_rows
+from .store.prune import Expired, Pruned, clock, prune_batch, prune_keys_batch
+from .store.survey import reading
 
 # A settle may commit a little after the time that it wrote.
 _LATE = timedelta(seconds=60)
@@ -26,10 +27,10 @@ def expired_rows(
         policy = known[name].policy if name in known else catalog.settings.policy
         seconds = policy.retention_seconds if age is None else age
         if seconds is not None:
-            kinds += [
-                Expired(name, False, seconds),
-                Expired(name, True, max(seconds, catalog.settings.dedup_seconds)),
-            ]
+            longest = max(seconds, catalog.settings.dedup_seconds)
+            kinds.append(Expired(name, True, longest))
+            if seconds < longest:
+                kinds.append(Expired(name, False, seconds, longest))
     return kinds
 
 
@@ -37,23 +38,24 @@ class Pruner:
     """Remembers how far each pass came, so that rows which must stay are not read again and again."""
 
     def __init__(self, kinds: list[Expired], borrow: Callable[[], AbstractContextManager[Store]]) -> None:
-        self._since: dict[Expired, datetime | None] = dict.fromkeys(kinds)
+        self._after: dict[Expired, Position | None] = dict.fromkeys(kinds)
         self._borrow = borrow
 
-    def messages(self) -> Iterator[int]:
-        """Prune, and yield the size of each batch. No connection or lock is held in between."""
-        with self._borrow() as store:
+    def messages(self, *, dry_run: bool = False) -> Iterator[Pruned]:
+        """Prune, and yield after each batch. No connection or lock is held in between."""
+        with self._borrow() as store, reading(store):
             now = clock(store)
-            found = having_rows(store, [kind.rows(store, since) for kind, since in self._since.items()])
-        for (kind, since), has_rows in zip(list(self._since.items()), found, strict=True):
+            found = having_rows(store, [kind.rows(store, after) for kind, after in self._after.items()])
+        for (kind, after), has_rows in zip(list(self._after.items()), found, strict=True):
+            done_until = now - timedelta(seconds=kind.seconds) - _LATE
             while has_rows:
                 with self._borrow() as store:
-                    batch = prune_batch(store, kind, since)
+                    batch = prune_batch(store, kind, after, dry_run=dry_run)
                 if batch is None:
                     break
-                count, since = batch
-                yield count
-            self._since[kind] = now - timedelta(seconds=kind.seconds) - _LATE
+                after, done_until = batch.position, min(done_until, batch.first_left or done_until)
+                yield batch
+            self._after[kind] = (done_until, 0)
 
     def idempotency_keys(self) -> Iterator[int]:
         while True:

@@ -25,12 +25,14 @@ def fill(
     name="testapp.Parcel",
     keys=0,
     spread=3_600,
+    age=0,
     payload_bytes=100,
     error="RuntimeError: scripted failure",
     using="default",
 ):
-    """Add `count` rows whose times rise evenly over `spread` seconds. Their payloads decode as a Job or Parcel.
+    """Add `count` rows whose times rise evenly over `spread` seconds, and are moved back by `age` seconds.
 
+    Their payloads decode as a Job or Parcel.
     With `keys` (at most 10,000), row n has the key f"key-{n % keys}". For "held" to be a state that can
     occur, first add one "failed" row for each key. The planner's statistics are left as they were.
     """
@@ -40,7 +42,7 @@ def fill(
     # Ids rise as real ones do, under a prefix that keeps the calls apart.
     prefix = f"{secrets.token_hex(4)}-0000-7000-8000-"
     sql = _Sql(store.connection.vendor, store.dialect.now)
-    due_at = sql.shifted(f"({end - spread} + n * {spread / max(count, 1):.9f})")
+    due_at = sql.shifted(f"({end - spread - age} + n * {spread / max(count, 1):.9f})")
     columns = {
         "message_id": sql.message_id(prefix),
         "destination": "%s",

@@ -3,7 +3,7 @@ from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.core.management.base import CommandError, CommandParser
 
@@ -13,14 +13,22 @@ from ...outbox.operations import parse_time
 from ...outbox.operations.actions import patiently
 from ...outbox.retention import Pruner, expired_rows
 from ...outbox.store import Store, survey
-from ...outbox.store.prune import Expired, count_expired
+from ...outbox.store.prune import Expired
 from ...registry import get_catalog
 from ...schema import MAX_SECONDS, NO_RECEIVER, Phase
 from ..filters import read_destinations
 from ..output import OperatorCommand, add_change_arguments, counted, table
 
-# (database, destination) -> rows. None stands for the idempotency keys.
-Tally = Counter[tuple[str, str | None]]
+
+class Group(NamedTuple):
+    database: str
+    # None stands for the idempotency keys.
+    destination: str | None
+    # The rows stay as the memory of duplicates, and lose their contents.
+    emptied: bool = False
+
+
+Tally = Counter[Group]
 
 
 class Command(OperatorCommand):
@@ -45,13 +53,13 @@ class Command(OperatorCommand):
         stores = [Store.using(alias) for alias in self.migrated_aliases()]
         named = read_destinations(self.listed("destination"), [store.connection.alias for store in stores])
         kinds = expired_rows(get_catalog(), named or None, self._age())
-        tally = sum((_foresee(store, kinds, with_keys=not named) for store in stores), Counter())
+        tally = sum((_prune(store, kinds, with_keys=not named, dry_run=True) for store in stores), Counter())
         if tally and not options["dry_run"]:
             # By the retention alone, it deletes what a dispatcher would, so cron needs no --noinput.
             if sys.stdin.isatty() or options["older_than"] is not None:
                 self.confirm(_lines(tally), f"This deletes {counted(tally.total())} for good.")
             with self.progress(tally.total()) as advance:
-                tally = sum((_prune(store, kinds, advance, with_keys=not named) for store in stores), Counter())
+                tally = sum((_prune(store, kinds, with_keys=not named, advance=advance) for store in stores), Counter())
         self._report(tally, [] if named else sorted({name for store in stores for name in _unknown(store)}))
 
     def _age(self) -> float | None:
@@ -64,19 +72,21 @@ class Command(OperatorCommand):
         return seconds
 
     def _report(self, tally: Tally, unknown: list[str]) -> None:
-        groups = [
-            {"database": database, "destination": destination, "count": count}
-            for (database, destination), count in tally.items()
-            if destination
+        groups: list[dict[str, Any]] = [
+            {"database": group.database, "destination": group.destination, "count": count}
+            for group, count in tally.items()
+            if group.destination and not group.emptied
         ]
-        keys = sum(count for (_, destination), count in tally.items() if destination is None)
-        dry_run, rows = self.options["dry_run"], tally.total() - keys
+        keys = sum(count for group, count in tally.items() if group.destination is None)
+        payloads = sum(count for group, count in tally.items() if group.emptied)
+        dry_run, rows = self.options["dry_run"], tally.total() - keys - payloads
         self.emit(
             {
                 "action": "prune",
                 "dry_run": dry_run,
                 "count": rows,
                 "groups": groups,
+                "payloads": payloads,
                 "idempotency_keys": keys,
                 "unknown_destinations": unknown,
             }
@@ -90,27 +100,34 @@ class Command(OperatorCommand):
             )
 
 
-def _foresee(store: Store, kinds: list[Expired], *, with_keys: bool) -> Tally:
+def _prune(
+    store: Store,
+    kinds: list[Expired],
+    *,
+    with_keys: bool,
+    dry_run: bool = False,
+    advance: Callable[[int], object] = lambda count: None,
+) -> Tally:
     alias = store.connection.alias
     tally: Tally = Counter()
-    for kind in kinds:
-        tally[alias, kind.destination] += count_expired(store, kind)
-    if with_keys:
-        tally[alias, None] = IdempotencyRecord.objects.using(alias).filter(expires_at__lte=UTCNow()).count()
-    return tally
 
+    def prune_messages(kind: Expired) -> None:
+        for batch in Pruner([kind], store.lend).messages(dry_run=dry_run):
+            tally[Group(alias, kind.destination)] += batch.deleted
+            tally[Group(alias, kind.destination, emptied=True)] += batch.emptied
+            advance(batch.deleted + batch.emptied)
 
-def _prune(store: Store, kinds: list[Expired], advance: Callable[[int], object], *, with_keys: bool) -> Tally:
-    tally: Tally = Counter()
-
-    def run(destination: str | None) -> None:
-        pruner = Pruner([kind for kind in kinds if kind.destination == destination], store.lend)
-        for count in pruner.messages() if destination else pruner.idempotency_keys():
-            tally[store.connection.alias, destination] += count
+    def prune_keys() -> None:
+        for count in Pruner([], store.lend).idempotency_keys():
+            tally[Group(alias, None)] += count
             advance(count)
 
-    for destination in [*dict.fromkeys(kind.destination for kind in kinds), *([None] if with_keys else [])]:
-        patiently(store, partial(run, destination))
+    for kind in kinds:
+        patiently(store, partial(prune_messages, kind))
+    if with_keys and dry_run:
+        tally[Group(alias, None)] = IdempotencyRecord.objects.using(alias).filter(expires_at__lte=UTCNow()).count()
+    elif with_keys:
+        patiently(store, prune_keys)
     return tally
 
 
@@ -120,5 +137,8 @@ def _unknown(store: Store) -> set[str]:
 
 
 def _lines(tally: Tally) -> list[str]:
-    rows = [(f"{count:,}", alias, name or "(idempotency keys)") for (alias, name), count in tally.items()]
+    rows = [
+        (f"{count:,}", alias, f"{name} (only the payloads)" if emptied else name or "(idempotency keys)")
+        for (alias, name, emptied), count in tally.items()
+    ]
     return table(["ROWS", "DATABASE", "DESTINATION"], rows, indent="  ") if rows else []

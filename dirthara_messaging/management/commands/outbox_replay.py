@@ -21,7 +21,7 @@ class Command(ChosenRowsCommand):
     verb, past, fits = (
         "replay",
         "replayed",
-        "a delivered row at a known destination, or with --to an event that it lacks",
+        "a delivered row with its payload at a known destination, or with --to an event that it lacks",
     )
 
     def add_arguments(self, parser: CommandParser) -> None:

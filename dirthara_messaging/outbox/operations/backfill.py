@@ -23,7 +23,7 @@ from .actions import BATCH_ROWS, patiently, store_of
 
 
 class Backfill:
-    """An event counts as kept while any of its rows exists, in whatever state."""
+    """An event counts as kept while any of its rows has the payload, in whatever state."""
 
     def __init__(self, rows: OutboxMessageQuerySet, receiver: Destination) -> None:
         self.receiver = receiver
@@ -31,7 +31,7 @@ class Backfill:
         there = OutboxMessage.objects.filter(message_id=OuterRef("message_id"), destination=receiver.name)
         self.lacking = (
             rows.using(self.store.connection.alias)
-            .filter(_taken_by(get_catalog(), receiver), ~Exists(there))
+            .filter(_taken_by(get_catalog(), receiver), ~Exists(there), size__gt=0)
             .exclude(destination__startswith=SOURCE_PREFIX)
         )
 

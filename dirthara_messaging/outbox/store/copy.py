@@ -13,7 +13,7 @@ def copy_to(store: Store, destination: str, ids: Sequence[int]) -> list[str]:
         # Two copies that run at once take turns, so the second sees what the first wrote.
         store.lock_destination(destination)
         lacking = store.rows(
-            f"SELECT id, message_id, name FROM {dialect.table()} WHERE {dialect.among(ids)} AND"
+            f"SELECT id, message_id, name FROM {dialect.table()} WHERE {dialect.among(ids)} AND size > 0 AND"
             f" (SELECT 1 FROM {MESSAGE_TABLE} there WHERE there.message_id = {MESSAGE_TABLE}.message_id"
             " AND there.destination = %s) IS NULL ORDER BY id DESC",
             [destination],
@@ -27,7 +27,7 @@ def copy_to(store: Store, destination: str, ids: Sequence[int]) -> list[str]:
             store.run(
                 f"INSERT INTO {MESSAGE_TABLE} (destination, in_order, {same})"
                 f" SELECT %s, lane IS NOT NULL, {same} FROM {MESSAGE_TABLE} kept WHERE {dialect.among(firsts)}"
-                f" ORDER BY created_at, id{dialect.ignore_conflict.format(column=f'{MESSAGE_TABLE}.id')}",
+                f" AND size > 0 ORDER BY created_at, id{dialect.ignore_conflict.format(column=f'{MESSAGE_TABLE}.id')}",
                 [destination],
             )
     return list(firsts.values())

@@ -2,10 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from ...schema import DUE_INDEX, Phase
 from .store import Store
+
+# A row's place in the due index: its `due_at` and id.
+Position = tuple[datetime, int]
 
 
 class Scope(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from enum import Enum, auto
 
-from .due import Scope
+from .due import Position, Scope
 from .lanes import LANE
 from .store import Store
 from .survey import reading
@@ -20,9 +20,7 @@ class Place(Enum):
     ANY = auto()
 
 
-def position_before(
-    store: Store, scope: Scope, place: Place, avoid: Mapping[int, int | None]
-) -> tuple[datetime, int] | None:
+def position_before(store: Store, scope: Scope, place: Place, avoid: Mapping[int, int | None]) -> Position | None:
     """Where a claim must resume to find a row at that place. `avoid` has row ids, each with its lane."""
     source, params = scope.due_rows(store)
     order = "due_at DESC, id DESC" if place is Place.NEWEST else "due_at, id"

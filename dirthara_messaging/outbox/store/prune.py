@@ -4,29 +4,56 @@ from datetime import datetime
 from typing import NamedTuple
 
 from ...schema import DESTINATION_TABLE, DUE_INDEX, IDEMPOTENCY_TABLE, Phase
+from .due import Position
 from .store import Store
+from .survey import reading
 
 PRUNE_BATCH = 1_000
+# A database takes time to free each byte, so a batch of large payloads is cut short.
+PRUNE_BATCH_BYTES = 32_000_000
 
 
 class Expired(NamedTuple):
-    """A destination's delivered rows of one kind that were delivered more than `seconds` ago."""
+    """A destination's rows that were delivered more than `seconds` ago, and less than `most_seconds` ago."""
 
     destination: str
-    deduplicated: bool
+    # Whether rows that remember a dedup_key or an inbound id go too. If not, they only lose their contents.
+    forgets_duplicates: bool
     seconds: float
+    most_seconds: float | None = None
 
-    def rows(self, store: Store, since: datetime | None = None) -> tuple[str, list[object]]:
-        """`since` skips what an earlier pass went through, such as the other kind's rows."""
+    def rows(self, store: Store, after: Position | None = None) -> tuple[str, list[object]]:
+        """The index serves every condition, so a read that stops at a limit passes no other rows."""
         dialect = store.dialect
         source = (
             f"FROM {dialect.table(DUE_INDEX)} WHERE phase = {Phase.DELIVERED:d} AND destination = %s"
-            f" AND deduplicated = %s AND due_at <= {dialect.later(dialect.now)}"
+            f" AND due_at <= {dialect.later(dialect.now)}"
         )
-        params: list[object] = [self.destination, self.deduplicated, -self.seconds]
-        if since is None:
-            return source, params
-        return f"{source} AND due_at >= %s", [*params, dialect.time_value(since)]
+        params: list[object] = [self.destination, -self.seconds]
+        # Only one lower bound: given two, a database may start its read at the earlier one.
+        if after:
+            condition, position = dialect.after(*after)
+            return f"{source} AND {condition}", params + position
+        if self.most_seconds is not None:
+            return f"{source} AND due_at > {dialect.later(dialect.now)}", [*params, -self.most_seconds]
+        return source, params
+
+
+class Pruned(NamedTuple):
+    deleted: int
+    emptied: int
+    # Where the next batch starts.
+    position: Position
+    # The time of the first row that was left, because the batch that delivered it is not yet settled.
+    first_left: datetime | None
+
+
+def without_contents(store: Store) -> str:
+    """SQL assignments that leave a row with what deduplication needs. A size of zero marks such a row."""
+    return (
+        f"size = 0, payload = '', headers = NULL, {store.dialect.key} = NULL, lane = NULL, correlation_id = NULL,"
+        " last_error = ''"
+    )
 
 
 def _record_pruning(store: Store, destination: str, until: datetime) -> None:
@@ -41,31 +68,46 @@ def _record_pruning(store: Store, destination: str, until: datetime) -> None:
         )
 
 
-def prune_batch(store: Store, expired: Expired, since: datetime | None) -> tuple[int, datetime] | None:
-    """Return how many rows went and the `since` for the next batch, or None when none were left."""
+def prune_batch(store: Store, expired: Expired, after: Position | None, *, dry_run: bool = False) -> Pruned | None:
+    """None when no rows were left to look at."""
     dialect = store.dialect
-    source, params = expired.rows(store, since)
-    with store.transaction():
+    source, params = expired.rows(store, after)
+    with reading(store):
         rows = store.rows(
-            f"SELECT id, {dialect.time_text('due_at')} {source} ORDER BY due_at LIMIT {PRUNE_BATCH}", params
+            f"SELECT id, {dialect.time_text('due_at')}, size, deduplicated, lease_until > {dialect.now} {source}"
+            f" ORDER BY due_at, id LIMIT {PRUNE_BATCH}",
+            params,
         )
     if not rows:
         return None
-    until = datetime.fromisoformat(rows[-1][1])
-    _record_pruning(store, expired.destination, until)
+    to_delete, to_empty, first_left, room = [], [], None, PRUNE_BATCH_BYTES
+    for row_id, due_at, size, deduplicated, is_leased in rows:
+        position = (datetime.fromisoformat(due_at), row_id)
+        if is_leased:
+            first_left = first_left or position[0]
+        elif expired.forgets_duplicates or not deduplicated:
+            to_delete.append(row_id)
+        elif size:
+            to_empty.append(row_id)
+        if (room := room - size) <= 0:
+            break
+    if dry_run:
+        return Pruned(len(to_delete), len(to_empty), position, first_left)
+    if to_delete:
+        _record_pruning(store, expired.destination, position[0])
+    deleted = _change(store, dialect.delete, to_delete, position[0])
+    emptied = _change(store, f"UPDATE {dialect.table()} SET {without_contents(store)}", to_empty, position[0])
+    return Pruned(deleted, emptied, position, first_left)
+
+
+def _change(store: Store, statement: str, ids: list[int], until: datetime) -> int:
+    if not ids:
+        return 0
+    dialect = store.dialect
     # A row may have been replayed since it was found.
     still_expired = dialect.unindexed(f"phase = {Phase.DELIVERED:d} AND due_at <= %s")
     with store.transaction():
-        count = store.run(
-            f"{dialect.delete} WHERE {dialect.among([row[0] for row in rows])} AND {still_expired}",
-            [dialect.time_value(until)],
-        )
-    return count, until
-
-
-def count_expired(store: Store, expired: Expired) -> int:
-    source, params = expired.rows(store)
-    return int(store.column(f"SELECT COUNT(*) {source}", params)[0])
+        return store.run(f"{statement} WHERE {dialect.among(ids)} AND {still_expired}", [dialect.time_value(until)])
 
 
 def prune_keys_batch(store: Store) -> int:

@@ -10,7 +10,7 @@ from datetime import datetime
 
 from ...schema import Phase
 from . import lanes
-from .due import having_rows
+from .due import Position, having_rows
 from .store import Store
 from .survey import Stretch, reading
 
@@ -19,8 +19,6 @@ PAGES_PER_LOOK = 10
 _LANES_PER_READ = 500
 
 Borrow = Callable[[], AbstractContextManager[Store]]
-# A row's `due_at` and id.
-Position = tuple[datetime, int]
 
 
 class StrandedRows:

@@ -1,10 +1,12 @@
 """What a claim costs, counted by the database itself, so that a busy machine changes nothing."""
 
 import tracemalloc
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
+from django.core.management.color import no_style
 from django.db import connection
 
 from dirthara_messaging.outbox.retention import Pruner, expired_rows
@@ -139,14 +141,46 @@ def test_pruning_takes_short_batches_in_flat_memory_and_only_delivered_rows(conf
     fill(20_500, "delivered", payload_bytes=1_000)
     for shape in ("due", "failed", "scheduled"):
         fill(10, shape)
-    pruner = Pruner(expired_rows(get_catalog()), lambda: nullcontext(Store(connection)))
+    pruner = Pruner(expired_rows(get_catalog()), Store(connection).lend)
 
     tracemalloc.start()
     try:
-        batches = list(pruner.messages())
+        batches = [batch.deleted for batch in pruner.messages()]
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
 
     assert (sum(batches), max(batches), rows.count()) == (20_500, PRUNE_BATCH, 30)
     assert peak < 2_000_000
+
+
+class StatementCountingStore(CountingStore):
+    """Keeps the work of its costliest statement."""
+
+    most = 0
+
+    def rows(self, sql, params=()):
+        if "due_at" not in sql:
+            return super().rows(sql, params)
+        self.work, before = 0, self._reading()
+        result = super().rows(sql, params)
+        self.most = max(self.most, self._reading() - before + self.work)
+        return result
+
+
+@pytest.mark.parametrize("deduplicated", [False, True])
+@pytest.mark.parametrize("days", [2, 8])
+def test_no_read_of_a_prune_grows_with_the_rows_that_have_expired(configure, deduplicated, days):
+    configure(RETENTION_SECONDS=timedelta(days=1))
+
+    def costliest_read(count):
+        fill(count, "delivered", age=days * 86_400)
+        rows.update(deduplicated=deduplicated)
+        store = StatementCountingStore(connection)
+        assert sum(each.deleted + each.emptied for each in Pruner(kinds, store.lend).messages()) == count
+        return store.most
+
+    kinds = expired_rows(get_catalog(), ["remote"])
+    small = costliest_read(2_000)
+    Store(connection).run(connection.ops.sql_flush(no_style(), [MESSAGE_TABLE], reset_sequences=True)[0])
+    assert 0 < costliest_read(12_000) <= 2 * small
