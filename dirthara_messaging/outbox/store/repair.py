@@ -24,7 +24,7 @@ _AFRESH = f"phase = {Phase.READY:d}, attempts = 0, claims = 0, due_at = {{now}}"
 RETRY = Repair(f"phase = {Phase.FAILED:d}", _AFRESH, may_be_busy=False)
 SEND_NOW = Repair(f"phase <= {Phase.HELD:d} AND lease_token IS NULL AND due_at > {{now}}", "due_at = {now}")
 REPLAY = Repair(
-    f"phase = {Phase.DELIVERED:d} AND destination <> '{NO_RECEIVER}'",
+    f"phase = {Phase.DELIVERED:d} AND destination <> '{NO_RECEIVER}' AND size > 0",
     f"{_AFRESH}, delivered_at = NULL, last_error = '', in_order = (lane IS NOT NULL)",
     may_be_busy=False,
 )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...schema import MESSAGE_TABLE, Phase
 from . import lanes
 from .claim import Claim
+from .prune import without_contents
 from .store import Store
 
 NO_LEASE = "lease_token = NULL, lease_until = NULL"
@@ -130,8 +131,9 @@ def _finish(store: Store, claim: Claim, ids: list[int], keep: bool, *, keyed: bo
     count = 0 if keep else store.run(f"{store.dialect.delete} WHERE {ours} AND NOT deduplicated")
     if count < len(ids):
         leave_lane = "in_order = FALSE, " if keyed else ""
+        emptied = "" if keep else f"{without_contents(store)}, "
         count += store.run(
-            f"UPDATE {store.dialect.table()} SET phase = {Phase.DELIVERED:d}, {leave_lane}{NO_LEASE},"
+            f"UPDATE {store.dialect.table()} SET phase = {Phase.DELIVERED:d}, {leave_lane}{emptied}{NO_LEASE},"
             f" claims = 0, {_ONE_MORE_ATTEMPT}, due_at = {now}, delivered_at = COALESCE(delivered_at, {now})"
             f" WHERE {ours}"
         )
