@@ -39,7 +39,7 @@ def ready(request: HttpRequest, *, with_backlog: bool = False) -> JsonResponse:
 
 # With ATOMIC_REQUESTS, a database that is down would raise before the view could say so.
 for _alias in connections:
-    transaction.non_atomic_requests(_alias)(ready)
+    ready = transaction.non_atomic_requests(_alias)(ready)
 
 app_name = "dirthara_messaging"
 urlpatterns = [
