@@ -1,6 +1,5 @@
 """Each destination's backlog in figures, at a cost that does not grow with the table."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from ..local import scope_of
 from ..store import Store, survey
 from ..store.due import Scope
 from ..store.prune import clock
+from ..store.stranded import having_stranded_rows
 from ..store.survey import FRONT_ROWS, Stretch
 
 COUNT_LIMIT = 10_000
@@ -56,6 +56,8 @@ class Backlog:
     # The rows that have come due for a local receiver, under a name or version that this process does not know.
     unhandled: Count = NO_ROWS
     unhandled_names: tuple[str, ...] = ()
+    # Whether some held rows have no row left to wait for, as after a direct DELETE.
+    has_stranded_rows: bool = False
     oldest_due_age: timedelta | None = None
     down_since: datetime | None = None
     # Of the latest outage, even one that is over. Its first line is a summary.
@@ -76,52 +78,64 @@ def read_overview(alias: str, limit: int = COUNT_LIMIT) -> Overview:
     dispatched = {each.name for each in dispatched_destinations(catalog)}
     stored_only = {name for name, each in catalog.destinations.items() if each.transport == "none"}
     with survey.reading(store):
-        now = clock(store)
-        present = {phase: set(survey.destinations_in(store, phase)) for phase in UNFINISHED}
+        figures = _Figures(store, catalog, limit)
         seen = {each.name: each for each in OutboxDestination.objects.using(alias).exclude(last_error="")}
-        backlogs = []
-        for name in sorted(dispatched.union(stored_only, *present.values())):
-            backlog = Backlog(name, name in catalog.destinations or name == NO_RECEIVER, name in dispatched)
-            if phases := [phase for phase in UNFINISHED if name in present[phase]]:
-                backlog = _counted(store, backlog, _scope(catalog, name), phases, now, limit)
-            if name in seen:
-                # Only a successful send ends an outage, so one with nothing left to send would never end.
-                down_since = seen[name].down_since if Phase.READY in phases else None
-                backlog = replace(backlog, down_since=down_since, last_error=seen[name].last_error)
-            backlogs.append(backlog)
-    return Overview(alias, now, backlogs)
+    backlogs = []
+    for name in sorted(dispatched.union(stored_only, *figures.present.values())):
+        backlog = figures.fill(Backlog(name, name in catalog.destinations or name == NO_RECEIVER, name in dispatched))
+        if name in seen:
+            # Only a successful send ends an outage, so one with nothing left to send would never end.
+            down_since = seen[name].down_since if name in figures.present[Phase.READY] else None
+            backlog = replace(backlog, down_since=down_since, last_error=seen[name].last_error)
+        backlogs.append(backlog)
+    return Overview(alias, figures.now, backlogs)
+
+
+class _Figures:
+    """Each kind of figure is read for all destinations at once."""
+
+    def __init__(self, store: Store, catalog: Catalog, limit: int) -> None:
+        self.now = now = clock(store)
+        self.present = {phase: survey.destinations_in(store, phase, catalog.destinations) for phase in UNFINISHED}
+        self._limit = limit
+        scopes = {name: _scope(catalog, name) for name in self.present[Phase.READY]}
+        self._fronts = fronts = survey.read_fronts(store, list(scopes.values()), now, FRONT_ROWS + 1)
+        # Where leases and unknown names fill most of the front, there may be more of them behind it.
+        crowded = [name for name, front in fronts.items() if front.leased + front.out_of_scope > FRONT_ROWS / 2]
+        self._reach = dict.fromkeys(crowded if limit > FRONT_ROWS else (), limit)
+        fronts |= survey.read_fronts(store, [scopes[name] for name in self._reach], now, limit + 1)
+        stretches = [
+            *(Stretch(Phase.READY, name, until=now) for name, front in fronts.items() if front.rows > FRONT_ROWS),
+            *(Stretch(Phase.READY, name, after=now) for name in scopes),
+            *(Stretch(phase, name) for phase in (Phase.HELD, Phase.FAILED) for name in self.present[phase]),
+        ]
+        most_leased = max((front.leased for front in fronts.values()), default=0)
+        self._counts = dict(zip(stretches, survey.count_each(store, stretches, limit + most_leased + 1), strict=True))
+        self._oldest = survey.oldest_due(store, [name for name, front in fronts.items() if front.rows])
+        self._unknown_names = survey.names_out_of_scopes(
+            store, [scopes[name] for name, front in fronts.items() if front.out_of_scope]
+        )
+        self._stranded = having_stranded_rows(store, self.present[Phase.HELD])
+
+    def fill(self, backlog: Backlog) -> Backlog:
+        name, limit, counts = backlog.destination, self._limit, self._counts
+        front, oldest = self._fronts.get(name, survey.Front()), self._oldest.get(name)
+        come_due = counts.get(Stretch(Phase.READY, name, until=self.now), front.rows)
+        may_be_more = front.out_of_scope > limit or front.rows > self._reach.get(name, FRONT_ROWS)
+        return replace(
+            backlog,
+            due=Count.up_to(limit, max(come_due - front.leased, 0)),
+            scheduled=Count.up_to(limit, counts.get(Stretch(Phase.READY, name, after=self.now), 0)),
+            held=Count.up_to(limit, counts.get(Stretch(Phase.HELD, name), 0)),
+            failed=Count.up_to(limit, counts.get(Stretch(Phase.FAILED, name), 0)),
+            processing=Count.up_to(limit, front.leased),
+            stale=Count.up_to(limit, front.stale),
+            unhandled=Count(min(front.out_of_scope, limit), may_be_more),
+            unhandled_names=tuple(self._unknown_names.get(name, ())),
+            has_stranded_rows=name in self._stranded,
+            oldest_due_age=max(self.now - oldest, timedelta()) if oldest else None,
+        )
 
 
 def _scope(catalog: Catalog, name: str) -> Scope:
     return scope_of(catalog, catalog.destinations[name]) if name in catalog.destinations else Scope(name)
-
-
-def _counted(
-    store: Store, backlog: Backlog, scope: Scope, phases: Collection[Phase], now: datetime, limit: int
-) -> Backlog:
-    name = backlog.destination
-    reach = FRONT_ROWS
-    front = survey.read_front(store, scope, now, reach + 1) if Phase.READY in phases else survey.Front()
-    if limit > reach and front.leased + front.out_of_scope > reach / 2:
-        reach = limit
-        front = survey.read_front(store, scope, now, reach + 1)
-    stretches = [
-        Stretch(Phase.READY, name, until=now),
-        Stretch(Phase.READY, name, after=now),
-        Stretch(Phase.HELD, name),
-        Stretch(Phase.FAILED, name),
-    ]
-    come_due, scheduled, held, failed = survey.count_each(store, stretches, limit + front.leased + 1)
-    oldest = survey.oldest_due(store, name) if front.rows else None
-    return replace(
-        backlog,
-        due=Count.up_to(limit, max(come_due - front.leased, 0)),
-        scheduled=Count.up_to(limit, scheduled),
-        held=Count.up_to(limit, held),
-        failed=Count.up_to(limit, failed),
-        processing=Count.up_to(limit, front.leased),
-        stale=Count.up_to(limit, front.stale),
-        unhandled=Count(min(front.out_of_scope, limit), front.out_of_scope > limit or front.rows > reach),
-        unhandled_names=tuple(survey.names_out_of_scope(store, scope)) if front.out_of_scope else (),
-        oldest_due_age=max(now - oldest, timedelta()) if oldest else None,
-    )

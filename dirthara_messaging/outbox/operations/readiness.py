@@ -40,8 +40,9 @@ OLDEST_DUE = Check("oldest_due", Kind.BACKLOG, "rows_overdue")
 STALE_CLAIMS = Check("stale_claims", Kind.BACKLOG, "stale_claims")
 FAILED_ROWS = Check("failed_rows", Kind.BACKLOG, "failed_rows")
 ROUTES = Check("routes", Kind.BACKLOG, "unknown_rows")
+HELD_ROWS = Check("held_rows", Kind.BACKLOG, "stranded_rows")
 
-BACKLOG_CHECKS = (OLDEST_DUE, STALE_CLAIMS, FAILED_ROWS, ROUTES)
+BACKLOG_CHECKS = (OLDEST_DUE, STALE_CLAIMS, FAILED_ROWS, ROUTES, HELD_ROWS)
 CHECKS = (SETTINGS, ENABLED, TRANSPORTS, DATABASE, MIGRATED, *BACKLOG_CHECKS)
 
 
@@ -149,5 +150,7 @@ def _judge_backlog(catalog: Catalog, backlog: Backlog, limits: Readiness) -> Ite
     if backlog.stale:
         remedy = "Start outbox_dispatch, or run outbox_recover_stale."
         yield STALE_CLAIMS, f"Rows whose dispatcher let its lease end: {backlog.stale}. {remedy}"
+    if backlog.has_stranded_rows:
+        yield HELD_ROWS, "Rows are held behind a row that is gone. Start outbox_dispatch, which wakes them."
     if limits.max_failed is not None and backlog.failed.value > limits.max_failed:
         yield FAILED_ROWS, f"Failed rows: {backlog.failed}. Mend the cause and run outbox_retry, or run outbox_discard."

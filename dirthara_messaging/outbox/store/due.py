@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...schema import DUE_INDEX, Phase
 from .store import Store
+from .together import Query, value_of_each
 
 # A row's place in the due index: its `due_at` and id.
 Position = tuple[datetime, int]
@@ -43,13 +44,15 @@ class Scope(NamedTuple):
         )
 
 
-def having_rows(store: Store, sources: Sequence[tuple[str, Sequence[object]]]) -> list[bool]:
+def having_rows(store: Store, sources: Sequence[Query]) -> list[bool]:
     """For each `FROM … WHERE …` on the due index, whether it has a row. One statement, and no lock."""
-    found: list[bool] = []
-    for start in range(0, len(sources), 500):
-        chunk = sources[start : start + 500]
-        # ORDER BY keeps PostgreSQL on the index, where EXISTS would bet on a scan of the table.
-        probes = ", ".join(f"(SELECT id {source} ORDER BY due_at LIMIT 1)" for source, _ in chunk)
-        (row,) = store.rows(f"SELECT {probes}", [param for _, params in chunk for param in params])
-        found += [row_id is not None for row_id in row]
-    return found
+    # ORDER BY keeps PostgreSQL on the index, where EXISTS would bet on a scan of the table.
+    ids = value_of_each(store, [(f"SELECT id {source} ORDER BY due_at LIMIT 1", params) for source, params in sources])
+    return [row_id is not None for row_id in ids]
+
+
+def first_times(store: Store, sources: Sequence[Query]) -> list[datetime | None]:
+    """For each `FROM … WHERE …` on the due index, the earliest `due_at`."""
+    time = store.dialect.time_text("due_at")
+    found = value_of_each(store, [(f"SELECT {time} {sql} ORDER BY due_at LIMIT 1", params) for sql, params in sources])
+    return [datetime.fromisoformat(text) if text else None for text in found]

@@ -4,21 +4,68 @@ Whoever removes a lane's head wakes the next row. A direct DELETE or UPDATE does
 dies between a handler's commit and the settling.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
+from typing import NamedTuple
 
 from ...schema import Phase
 from . import lanes
 from .due import Position, having_rows
 from .store import Store
-from .survey import Stretch, reading
+from .survey import FRONT_ROWS, Stretch, reading
+from .together import Query, rows_of_each
+from .walk import Run
 
 PAGE_ROWS = 1_000
 PAGES_PER_LOOK = 10
 _LANES_PER_READ = 500
 
 Borrow = Callable[[], AbstractContextManager[Store]]
+
+
+class _Head(NamedTuple):
+    destination: str
+    id: int
+    lane: int
+
+
+def having_stranded_rows(store: Store, destinations: Sequence[str]) -> set[str]:
+    """Those of the destinations that have such a row among their oldest held ones. It changes nothing."""
+
+    def oldest_lanes(name: str) -> Query:
+        source, params = Stretch(Phase.HELD, name).rows(store)
+        oldest = f"SELECT {lanes.LANE} AS lane {source} ORDER BY due_at LIMIT {FRONT_ROWS}"
+        return f"SELECT DISTINCT lane FROM ({oldest}) oldest LIMIT {_LANES_PER_READ}", params
+
+    found, queries = set(), []
+    for name, rows in zip(destinations, rows_of_each(store, list(map(oldest_lanes, destinations))), strict=True):
+        if (None,) in rows:
+            found.add(name)
+        elif rows:
+            queries += [(name, query) for query in lanes.select_heads(store, name, [lane for (lane,) in rows], {})]
+    held_heads = [
+        _Head(name, row_id, lane)
+        for (name, _), heads in zip(queries, rows_of_each(store, [query for _, query in queries]), strict=True)
+        for row_id, lane, phase in heads
+        if phase == Phase.HELD
+    ]
+    return found | {head.destination for head in _forsaken(store, held_heads)}
+
+
+def _forsaken(store: Store, heads: Sequence[_Head]) -> list[_Head]:
+    """A head is also held from the commit of the handler before it until that batch is settled. Leave those out."""
+    dialect = store.dialect
+    runs = (Run.of_lane(store, head.lane, head.destination, in_order=False) for head in heads)
+    last_rows = rows_of_each(
+        store, [run.select(store, f"lease_until > {dialect.now} AS live", None, True, 1) for run in runs]
+    )
+    heads = [head for head, rows in zip(heads, last_rows, strict=True) if not any(live for _, live in rows)]
+    if not heads:
+        return []
+    # The batch may have been settled between those two reads.
+    phases = dict(store.rows(f"SELECT id, phase FROM {dialect.table()} WHERE {dialect.among([h.id for h in heads])}"))
+    return [head for head in heads if phases.get(head.id) == Phase.HELD]
 
 
 class StrandedRows:

@@ -1,15 +1,20 @@
 import os
+import runpy
 import time
 from datetime import timedelta
+from functools import partial, wraps
 
 import pytest
-from django.db import connection, connections
+from django.db import connection, connections, transaction
 from django.test.utils import CaptureQueriesContext
 from django.urls import include, path
 from django.utils import timezone
 
-from dirthara_messaging.models import OutboxDestination
+from dirthara_messaging import urls
+from dirthara_messaging.models import OutboxDestination, OutboxMessage
 from dirthara_messaging.outbox.operations import readiness
+from dirthara_messaging.outbox.store import survey
+from dirthara_messaging.schema import Phase
 from dirthara_messaging.testing.factories import OutboxMessageFactory
 from tests.support.bulk import fill
 from tests.testapp.messages import Job, Parcel
@@ -39,7 +44,7 @@ def test_the_answer_has_a_stable_shape_and_is_never_cached(db, client):
     response = client.get("/outbox/ready/")
 
     process = ["settings", "enabled", "transports", "database", "migrated"]
-    backlog = ["oldest_due", "stale_claims", "failed_rows", "routes"]
+    backlog = ["oldest_due", "stale_claims", "failed_rows", "routes", "held_rows"]
     assert response.json() == {
         "status": "ok",
         "checks": {
@@ -77,6 +82,8 @@ def test_rows_that_are_only_stored_never_fail_it(db, probe, configure):
         ({"destination": "newer", "due_at": ago(days=-1)}, "unknown_rows"),
         ({"name": "testapp.Newer"}, "unknown_rows"),
         ({"version": 2}, "unknown_rows"),
+        ({"phase": Phase.HELD, "key": "k"}, "stranded_rows"),
+        ({"phase": Phase.HELD}, "stranded_rows"),
     ],
 )
 def test_a_backlog_that_needs_a_person_keeps_the_site_in_service(db, probe, client, row, code):
@@ -84,6 +91,45 @@ def test_a_backlog_that_needs_a_person_keeps_the_site_in_service(db, probe, clie
 
     assert probe() == (200, 503, {code})
     assert client.get("/outbox/ready/").json()["status"] == "attention"
+
+
+@pytest.mark.parametrize(
+    ("first", "codes"),
+    [
+        ({"due_at": ago(days=-1)}, set()),
+        ({"processing": True}, set()),
+        ({"delivered": True, "processing": True}, set()),
+        ({"delivered": True, "stale": True}, {"stranded_rows"}),
+        ({"delivered": True}, {"stranded_rows"}),
+        ({"delivered": True, "in_order": True}, {"stranded_rows"}),
+        ({"destination": "remote"}, {"stranded_rows"}),
+    ],
+)
+def test_held_rows_fail_it_only_when_nothing_ahead_will_wake_them(db, probe, first, codes):
+    OutboxMessageFactory(message=Job(1), key="k", **first)
+    OutboxMessageFactory.create_batch(2, message=Job(2), key="k", phase=Phase.HELD)
+
+    assert probe()[2] == codes
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_its_queries_do_not_grow_with_the_destinations(db, client, configure, monkeypatch, known):
+    # With this, the destinations that the settings know have more rows than one read of the index passes.
+    monkeypatch.setattr(survey, "_SKIP_ROWS", 1 if known else 1_000)
+    names = [f"to-{number}" for number in range(200)]
+    if known:
+        configure(DESTINATIONS={name: {"TRANSPORT": "log"} for name in ["remote", *names]})
+    phases = (Phase.FAILED, Phase.HELD, Phase.READY)
+    OutboxMessage.objects.bulk_create(
+        OutboxMessageFactory.build(destination=name, key="k", phase=phase) for name in names for phase in phases
+    )
+
+    with CaptureQueriesContext(connection) as queries:
+        assert client.get("/outbox/ready/").json()["status"] == "attention"
+
+    assert len(queries) <= 16
+    backlogs = [each for each in readiness.check_readiness().overviews[0].backlogs if each.destination in names]
+    assert [(each.due.value, each.held.value, each.failed.value) for each in backlogs] == [(1, 1, 1)] * 200
 
 
 def test_the_thresholds_come_from_the_settings(db, probe, configure):
@@ -131,6 +177,17 @@ def test_an_unreachable_database_is_a_quiet_503(transactional_db, probe, client,
     assert "such_database" not in str(body)
     assert {(record.name, record.levelname) for record in caplog.records} == {("dirthara_messaging", "WARNING")}
     assert probe() == (200, 200, set())
+
+
+def test_the_views_stay_non_atomic_where_django_marks_a_wrapper_and_not_the_view(monkeypatch):
+    mark = transaction.non_atomic_requests
+    monkeypatch.setattr(
+        transaction, "non_atomic_requests", lambda alias: lambda view: mark(alias)(wraps(view)(partial(view)))
+    )
+
+    patterns = runpy.run_path(urls.__file__, run_name="dirthara_messaging.other_urls")["urlpatterns"]
+
+    assert [each.callback._non_atomic_requests for each in patterns] == [set(connections)] * 2
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from django.db.models.functions import Left
 from ....exceptions import InvalidOption
 from ....models import OutboxMessage
 from ....models.fields import UTCNow
+from ....registry import get_catalog
 from ....schema import Phase, lane_of
 from ...store import Store, survey, walk
 from ...store.prune import clock
@@ -70,7 +71,7 @@ class Reader:
 
     @cached_property
     def destinations(self) -> dict[Phase, list[str]]:
-        return {phase: list(survey.destinations_in(self.store, phase)) for phase in Phase}
+        return {phase: survey.destinations_in(self.store, phase, get_catalog().destinations) for phase in Phase}
 
     def load(self, ids: Collection[int]) -> list[Row]:
         """In the order given, without those that are gone."""
