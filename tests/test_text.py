@@ -1,3 +1,8 @@
+import html
+import json
+import time
+from urllib.parse import quote, urlsplit
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,10 +20,84 @@ from dirthara_messaging.text import describe, printable, redact
         ("'https://example.test?token=hunter2'", "'https://example.test/***'"),
         ("Max retries exceeded with url: /hook/hunter2 (Caused", "Max retries exceeded with url: /*** (Caused"),
         ("see https://example.test/.", "see https://example.test/."),
+        ("https://api.example/a?id='7'&token=hunter2 failed", "https://api.example/*** failed"),
+        ("url 'https://api.example/a b/hunter2' failed", "url 'https://api.example/***' failed"),
+        (r'{"url":"https:\/\/api.example\/hunter2","code":7}', r'{"url":"https:\/\/api.example/***","code":7}'),
+        ("next=https%3A%2F%2Fapi.example%2Fhunter2", "next=https%3A%2F%2Fapi.example/***"),
+        ("(http://[::1]:80/hunter2), http://[::1]", "(http://[::1]:80/***), http://[::1]"),
+        ("https://api.example?to=a@hunter2", "https://api.example/***"),
+        ("postgres://shop:hunter2/x@db/shop", "postgres://***"),
+        ("postgres://shop:2222/x@db", "postgres://***"),
+        ("postgres://shop:x@hunter2#x@db", "postgres://***"),
+        ("jdbc:sqlserver://db;password=hunter2", "jdbc:sqlserver://db/***"),
+        ("Invalid URL 'hooks.example/T0/hunter2': No scheme", "Invalid URL 'hooks.example/***': No scheme"),
+        ("control characters. '/hunter2?q=a b&token=hunter2'", "control characters. '/*** b&***'"),
+        ("POST /hook/hunter2 HTTP/1.1", "POST /*** HTTP/1.1"),
+        ("no scheme in shop:hunter2@db:5432", "no scheme in ***@db:5432"),
+        (repr(urlsplit("https://api.example/hunter2")), "SplitResult(scheme='https', ***'')"),
     ],
 )
 def test_a_url_keeps_only_its_scheme_and_host(text, expected):
     assert redact(text) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '  File "/srv/app.v2/lib/python3.11/site-packages/shop/views.py", line 3, in pay',
+        r'  File "C:\\shop\\views.py", line 3, in <module>',
+        'Key (email)=(ann@shop.example) already exists. {"email":"ann@shop.example"}',
+        "SELECT a FROM t WHERE b=? AND c = ? at 12:30:01; is it? x=1 & y=2",
+        "total = order.net / order.count // 2",
+        "Expected application/json from shop.example:443",
+    ],
+)
+def test_text_without_a_url_stays(text):
+    assert redact(text) == text
+
+
+SPELLINGS = [
+    str,
+    repr,
+    json.dumps,
+    html.escape,
+    lambda url: json.dumps({"url": url, "code": 7}, separators=(",", ":")).replace("/", "\\/"),
+    lambda url: json.dumps(url).replace("/", "\\u002F").replace("&", "\\u0026"),
+    lambda url: html.escape(url).replace("/", "&#x2F;"),
+    lambda url: quote(url, safe=""),
+    lambda url: f"for url '{url}'.",
+    lambda url: f'<a href="{url}">',
+]
+_noise = st.text("a7'\"<>()[]{},;:=&%+*|\\é", max_size=4)
+
+
+@settings(derandomize=True, max_examples=500, deadline=None, database=None)
+@given(
+    st.sampled_from(["https://u:N@h.example", "HTTP://h.example/N", "x+y://[::1]:1/a?b=N", "https://h.example#N"]),
+    _noise,
+    _noise,
+    st.lists(st.sampled_from(SPELLINGS), min_size=1, max_size=2),
+)
+def test_no_spelling_of_a_url_shows_its_secret(template, before, after, spellings):
+    text = template.replace("N", f"{before}hunter2{after}")
+    for spell in spellings:
+        text = spell(text)
+    assert "hunter2" not in redact(f"It failed: {text} (twice)")
+
+
+@pytest.mark.parametrize(
+    "piece", ["a", "\\", "a.", "a:", "'/", "'a:// ", '"a://', "://@", "?a", "%25", "=a.b", "ABC /", "'"]
+)
+def test_a_huge_text_is_redacted_in_good_time(piece):
+    started = time.process_time()
+    for start in ("", "'https://"):
+        redact(start + piece * (100_000 // len(piece)) + "x")
+    assert time.process_time() - started < 5
+
+
+@pytest.mark.parametrize("spell", [*SPELLINGS[:3], SPELLINGS[4], SPELLINGS[7]])
+def test_a_known_secret_is_blanked_when_it_is_escaped_or_holds_another(spell):
+    assert "hunter2" not in redact(spell("abcd/é\\+hunter2"), ["abcd", "abcd/é\\+hunter2"])
 
 
 def test_known_secrets_are_blanked_wherever_they_stand():

@@ -118,8 +118,10 @@ class WebhookTransport(Transport):
 
     def send(self, envelope: Envelope) -> None:
         body = to_cloudevent(envelope)
-        headers = self._headers | trace_headers(envelope) | self._signed(envelope.id, body)
-        status, retry_after = self._exchange(body, headers)
+        # The headers get no variable here, because error trackers record the variables of a frame that raises.
+        status, retry_after = self._exchange(
+            body, self._headers | trace_headers(envelope) | self._signed(envelope.id, body)
+        )
         answer = f"{self._host} answered {status}"
         if status in _OUTAGES:
             raise TransportUnavailable(f"{answer}.", retry_after=_seconds(retry_after))

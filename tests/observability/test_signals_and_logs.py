@@ -95,7 +95,7 @@ def test_nothing_is_kept_or_sent_for_a_signal_that_nobody_hears(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("script", "level", "error"), [("fail", "WARNING", RuntimeError), ("permanent", "ERROR", PermanentFailure)]
+    ("script", "level", "error"), [("fail", "ERROR", RuntimeError), ("permanent", "ERROR", PermanentFailure)]
 )
 def test_a_failure_is_logged_with_its_ids_and_exception_and_no_payload(caplog, script, level, error):
     caplog.set_level(logging.DEBUG, "dirthara_messaging")

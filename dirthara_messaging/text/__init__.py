@@ -7,15 +7,14 @@ from itertools import accumulate
 
 import msgspec
 
-from .schema import MAX_ERROR_LENGTH, MAX_NESTING
+from ..schema import MAX_ERROR_LENGTH, MAX_NESTING
+from .redaction import redact
+
+__all__ = ["describe", "full_traceback", "indented_json", "printable", "redact", "storable"]
 
 # Indenting can multiply a payload's size, so a larger one is shown as it is stored.
 MOST_CHARACTERS_INDENTED = 100_000
 
-# A secret can sit in a URL's userinfo, path or query, so only the scheme and host survive.
-_URL = re.compile(r"(?<=\w)://(?:[^\s/]*@)?([\w.\-\[\]:]*)([^\s'\"<>]*)")
-# urllib3 and requests report the path apart from the host.
-_BARE_PATH = re.compile(r"(?<=with url: )/\S+")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 
 
@@ -37,13 +36,6 @@ def indented_json(payload: str) -> str:
         return payload
 
 
-def redact(text: str, secrets: Iterable[str] = ()) -> str:
-    for secret in secrets:
-        text = text.replace(secret, "***")
-    text = _URL.sub(lambda url: f"://{url[1]}{'/***' if url[2].strip('/.,;)') else url[2]}", text)
-    return _BARE_PATH.sub("/***", text)
-
-
 def full_traceback(error: BaseException) -> str:
     return "".join(traceback.format_exception(error))
 
@@ -55,6 +47,11 @@ def describe(error: BaseException, secrets: Iterable[str] = ()) -> str:
     text = redact(summary, secrets).strip().partition("\n")[0][:500]
     if error.__traceback__ or error.__cause__:
         text += "\n\n" + redact(full_traceback(error), secrets).rstrip()
+    return storable(text)
+
+
+def storable(text: str) -> str:
+    """Capped, and with no control character but the line break."""
     if len(text) > MAX_ERROR_LENGTH:
         half = MAX_ERROR_LENGTH // 2 - 10
         text = f"{text[:half]}\n[cut]\n{text[-half:]}"
