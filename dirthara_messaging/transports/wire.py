@@ -215,11 +215,17 @@ def _structured(body: bytes) -> tuple[dict[str, Any], bytes]:
         if data.startswith(b'"') and (attributes.get("datacontentencoding") or _OBJECT_AS_TEXT.match(data)):
             return attributes, _decoded(_string(data).encode(), attributes)
     except _NOT_JSON as error:
-        reason = error if isinstance(error, msgspec.DecodeError) else type(error).__name__
-        raise UnreadableMessage(f"The message is not one JSON object in UTF-8 ({reason}).") from None
+        raise UnreadableMessage(f"The message is not one JSON object in UTF-8 ({_fault(body, error)}).") from None
     if data != b"null":
         return attributes, data
     return attributes, _from_base64(_text(attributes.get("data_base64")).encode(), "data_base64")
+
+
+def _fault(body: bytes, error: Exception) -> str:
+    # Python's json module writes these words, and the parser would only call them an invalid character.
+    if (place := re.search(r"byte (\d+)", str(error))) and body.startswith((b"NaN", b"Infinity"), int(place[1])):
+        return f"{place[0]} is NaN or Infinity, which JSON does not have. Ask its sender to write null"
+    return str(error) if isinstance(error, msgspec.DecodeError) else type(error).__name__
 
 
 def _decoded(data: bytes, attributes: Mapping[str, Any]) -> bytes:

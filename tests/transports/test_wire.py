@@ -155,6 +155,7 @@ def test_a_structured_content_type_wins_over_leftover_binary_headers():
         (EVENT | {"source": None}, '"source"'),
         (EVENT | {"type": ["paid"]}, '"type"'),
         (EVENT | {"dataversion": "v2"}, "dataversion"),
+        *((EVENT | {"data": {"number": float(word)}}, "NaN or Infinity") for word in ("nan", "inf", "-inf")),
         (EVENT | {"data": None, "data_base64": "é"}, "base64"),
         (EVENT | {"data": None, "data_base64": "{}"}, "not base64"),
         (EVENT | {"specversion": "0.3", "datacontentencoding": "base64", "data": "a!b"}, "not base64"),
