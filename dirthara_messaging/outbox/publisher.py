@@ -14,12 +14,13 @@ from ..conf.problems import suggest
 from ..envelope import Envelope, derived_message_id, new_message_id, read_headers
 from ..exceptions import ConfigurationError, InvalidOption, MessageTooLarge, OutboxDisabled, dotted
 from ..registry import Catalog, get_catalog
-from ..schema import Phase
+from ..schema import MAX_KEY_LENGTH, Phase
 from ..signals import message_published
 from . import options, wakeup
 from .databases import open_transaction
 from .options import Key
 from .store import Store
+from .store.charsets import escaped_to_fit, require_fit
 from .store.chunks import CHUNK_BYTES, in_chunks
 from .store.insert import NewRow, insert, insert_once
 
@@ -146,6 +147,9 @@ class Writer:
         """The row for the first destination, once the payload is known to fit them all."""
         kind = self.catalog.type_of(type(message))
         payload = kind.codec.encode(message)
+        if not payload.isascii():
+            # Before it is measured, since escapes make it longer.
+            payload = escaped_to_fit(self.store, payload.decode()).encode()
         for destination in destinations:
             if len(payload) > destination.policy.max_payload_bytes:
                 raise MessageTooLarge(
@@ -156,6 +160,8 @@ class Writer:
         key = self.key
         if key is None and kind.key_field:
             key = options.key_text(getattr(message, kind.key_field), f"The KEY field {kind.key_field!r}")
+        if key:
+            require_fit(self.store, key, "The key", MAX_KEY_LENGTH)
         if dedup_key is None:
             message_id = new_message_id()
         elif dedup_text := options.key_text(dedup_key, "dedup_key="):

@@ -6,7 +6,16 @@ from typing import NamedTuple
 
 from django.db import Error
 
-from ...schema import MESSAGE_TABLE, Phase, lane_of
+from ...schema import (
+    MAX_CORRELATION_LENGTH,
+    MAX_DESTINATION_LENGTH,
+    MAX_KEY_LENGTH,
+    MAX_NAME_LENGTH,
+    MESSAGE_TABLE,
+    Phase,
+    lane_of,
+)
+from .charsets import escaped_to_fit, narrow_charset, require_fit
 from .store import Store
 
 
@@ -39,6 +48,8 @@ def insert(
     whose message id is there for that destination. `phase` and `note` store rows that are already finished.
     """
     dialect = store.dialect
+    if narrow_charset(store):
+        rows, note = [_fitted(store, row, phase) for row in rows], escaped_to_fit(store, note)
     shared: list[tuple[str, str, object]] = []
     if isinstance(due, datetime):
         greatest = "MAX" if dialect.has_one_writer else "GREATEST"
@@ -75,6 +86,22 @@ def insert(
     with _Guard(store), store.connection.cursor() as cursor:
         dialect.insert(cursor, f"{MESSAGE_TABLE} ({columns})", f"({template})", tail, values, store.on_rows_sent)
         return not tail or dialect.wrote_rows(cursor)
+
+
+def _fitted(store: Store, row: NewRow, phase: Phase) -> NewRow:
+    require_fit(store, row.key or "", "The key", MAX_KEY_LENGTH)
+    require_fit(store, row.destination, "The destination's name", MAX_DESTINATION_LENGTH)
+    if phase is Phase.READY:
+        require_fit(store, row.name, "The message's NAME", MAX_NAME_LENGTH)
+    payload = escaped_to_fit(store, row.payload)
+    return row._replace(
+        name=row.name if phase is Phase.READY else escaped_to_fit(store, row.name, MAX_NAME_LENGTH),
+        payload=payload,
+        size=len(payload.encode()),
+        headers=row.headers and escaped_to_fit(store, row.headers),
+        # Only for searching: the header has the whole value.
+        correlation_id=row.correlation_id and escaped_to_fit(store, row.correlation_id, MAX_CORRELATION_LENGTH),
+    )
 
 
 def insert_once(store: Store, row: NewRow, due: float | datetime | None) -> bool:

@@ -7,6 +7,7 @@ statements also take and release a named lock, at which all but one rival wait i
 from django.db import Error
 
 from ...schema import IDEMPOTENCY_TABLE as TABLE
+from .charsets import escaped_to_fit
 from .dialects.mysql import TAKE_LOCK, lock_name, release_lock
 from .store import Store
 
@@ -66,7 +67,7 @@ def complete(store: Store, digest: str, fingerprint: str, ttl: float, result: st
     store.run(
         f"UPDATE {TABLE} SET fingerprint = {value}, result = %s,"
         f" expires_at = {store.dialect.later(store.dialect.now)} WHERE digest = %s",
-        [*params, result, ttl, digest],
+        [*params, escaped_to_fit(store, result), ttl, digest],
     )
 
 

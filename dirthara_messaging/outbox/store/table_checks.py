@@ -16,7 +16,7 @@ def require_sound_tables(store: Store) -> None:
 
 def table_faults(store: Store) -> list[str]:
     """Tables that do not exist yet have none."""
-    find = {"postgresql": _sequence_faults, "mysql": _engine_faults}.get(store.connection.vendor)
+    find = {"postgresql": _sequence_faults, "mysql": _mysql_faults}.get(store.connection.vendor)
     return [f'In the database "{store.connection.alias}", {fault}' for fault in find(store)] if find else []
 
 
@@ -54,11 +54,18 @@ def _is_behind(store: Store, sequence: str) -> bool:
     ) == [True]
 
 
-def _engine_faults(store: Store) -> Iterator[str]:
+def _mysql_faults(store: Store) -> Iterator[str]:
+    ours = f"table_schema = DATABASE() AND table_name IN {MESSAGE_TABLE, DESTINATION_TABLE, IDEMPOTENCY_TABLE}"
+    for table, charset in store.rows(
+        f"SELECT DISTINCT table_name, character_set_name FROM information_schema.columns WHERE {ours}"
+        " AND column_name IN ('payload', 'headers', 'key', 'last_error', 'result') AND character_set_name <> 'utf8mb4'"
+    ):
+        yield (
+            f"the table {table} has text columns in {charset}, which cannot hold every message."
+            f" Run: ALTER TABLE {table} CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_bin;"
+        )
     for table, engine in store.rows(
-        "SELECT table_name, engine FROM information_schema.tables"
-        " WHERE table_schema = DATABASE() AND table_name IN (%s, %s, %s) AND engine <> 'InnoDB'",
-        [MESSAGE_TABLE, DESTINATION_TABLE, IDEMPOTENCY_TABLE],
+        f"SELECT table_name, engine FROM information_schema.tables WHERE {ours} AND engine <> 'InnoDB'"
     ):
         yield (
             f"the table {table} has the engine {engine}. The outbox needs InnoDB's rollback and row locks."

@@ -32,6 +32,7 @@ def run():
         run(f"ALTER SEQUENCE {SEQUENCE} INCREMENT 1 NO MINVALUE NO MAXVALUE START 1 RESTART CACHE 1 NO CYCLE")
     else:
         run(f"ALTER TABLE {MESSAGE_TABLE} ENGINE = InnoDB")
+        run(f"ALTER TABLE {MESSAGE_TABLE} MODIFY message_id char(36) CHARSET ascii COLLATE ascii_bin NOT NULL")
 
 
 @pytest.mark.parametrize(
@@ -43,6 +44,7 @@ def run():
         on("postgresql", f"ALTER SEQUENCE {SEQUENCE} RESTART", "is behind"),
         on("postgresql", f"SELECT setval('{SEQUENCE}', MAX(id), false) FROM {MESSAGE_TABLE}", "is behind"),
         on("mysql", f"ALTER TABLE {MESSAGE_TABLE} ENGINE = MyISAM", "engine MyISAM"),
+        on("mysql", f"ALTER TABLE {MESSAGE_TABLE} MODIFY payload longtext CHARSET utf8mb3 NOT NULL", "in utf8mb3"),
     ],
 )
 def test_the_check_names_the_fault_and_its_remedy_works(run, change, text):

@@ -1,5 +1,6 @@
 import os
 import socket
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -28,6 +29,19 @@ class SessionTimeout(NamedTuple):
     seconds: float
     # It limits the time between two statements. Otherwise it limits the whole transaction.
     is_for_idling: bool = True
+
+
+class Charset(NamedTuple):
+    """A character set that cannot hold all of Unicode."""
+
+    name: str
+    codec: str
+    remedy: str
+    highest: int = sys.maxunicode
+    # Whether Python's codec takes only characters that the server takes too.
+    is_exact: bool = True
+    # Whether a column's length is in bytes of UTF-8.
+    counts_bytes: bool = False
 
 
 def as_range(ids: Collection[int]) -> str | None:
@@ -147,6 +161,10 @@ class Dialect(ABC):
         """After an insert that leaves out repeats, whether any row was new."""
         return bool(cursor.rowcount)
 
+    def narrow_charset(self, driver: Any) -> Charset | None:
+        """What limits the text that this connection can store, without asking the server."""
+        return None
+
     def one_waiter(self, connection: Connection, name: str) -> AbstractContextManager[object]:
         """Wrap the insert of a unique value for which several transactions may be waiting."""
         return nullcontext()
@@ -158,6 +176,10 @@ class Dialect(ABC):
     def client_options(self, timeout: float, *, for_handlers: bool) -> dict[str, object]:
         """Driver options for a dispatcher's own connections."""
         return {}
+
+    def with_all_of_unicode(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The project's driver options, changed for a connection that runs only the outbox's own SQL."""
+        return options
 
     def session_settings(self, patience: float, handler_seconds: float | None) -> str | None:
         """SQL for a dispatcher's own new connection, for what begin() cannot set."""

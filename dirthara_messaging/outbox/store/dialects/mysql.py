@@ -10,7 +10,7 @@ from typing import Any
 from django.db import Error
 
 from ....schema import MESSAGE_TABLE
-from .base import LOCK_WAIT_SECONDS, Connection, Dialect, SessionTimeout
+from .base import LOCK_WAIT_SECONDS, Charset, Connection, Dialect, SessionTimeout
 
 
 def _code(error: BaseException) -> object:
@@ -64,6 +64,17 @@ class MySQL(Dialect):
         # A row comparison is no index range here.
         value = self.time_value(due_at)
         return "(due_at > %s OR due_at = %s AND id > %s)", [value, value, row_id]
+
+    def narrow_charset(self, driver: Any) -> Charset | None:
+        # Our columns are utf8mb4, but a narrower connection refuses an emoji, or turns it into "?".
+        if (name := driver.character_set_name()) == "utf8mb4":
+            return None
+        remedy = 'set "charset" to "utf8mb4" in its OPTIONS'
+        return Charset(name, driver.encoding, remedy, 0xFFFF, is_exact=name in ("utf8", "utf8mb3", "latin1"))
+
+    def with_all_of_unicode(self, options: dict[str, Any]) -> dict[str, Any]:
+        # A collation belongs to one character set.
+        return {name: value for name, value in options.items() if name != "collation"} | {"charset": "utf8mb4"}
 
     def wrote_rows(self, cursor: Any) -> bool:
         # Django connects with FOUND_ROWS, under which a repeat counts as a row. Only a new row yields an id.

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ....schema import MESSAGE_TABLE
-from .base import LOCK_WAIT_SECONDS, Connection, Dialect, SessionTimeout, Writers, as_range
+from .base import LOCK_WAIT_SECONDS, Charset, Connection, Dialect, SessionTimeout, Writers, as_range
 
 _COPY_FROM_ROWS = 16
 # libpq's transaction statuses, which both drivers pass on.
@@ -118,6 +118,16 @@ class PostgreSQL(Dialect):
             for each in rows:
                 copy.write_row(each)
             on_sent()
+
+    def narrow_charset(self, driver: Any) -> Charset | None:
+        # Django's connections always speak UTF8, which the server converts.
+        if (name := driver.info.parameter_status("server_encoding")) == "UTF8":
+            return None
+        remedy = "use a database with the encoding UTF8"
+        if name == "SQL_ASCII":
+            return Charset(name, "utf8", remedy, counts_bytes=True)
+        codec = name.replace("WIN", "cp").replace("KOI8", "koi8_")
+        return Charset(name, codec, remedy, is_exact=not name.startswith(("EUC", "MULE")))
 
     def is_conflict(self, error: BaseException) -> bool:
         return _sqlstate(error) in ("40001", "40P01", "55P03")
