@@ -27,6 +27,8 @@ class Link:
         self.timeout = max(5.0, patience / 2)
         options = connection.settings_dict["OPTIONS"]
         options.pop("pool", None)
+        if not self.for_handlers:
+            options = self.store.dialect.with_all_of_unicode(options)
         defaults = self.store.dialect.client_options(self.timeout, for_handlers=self.for_handlers)
         connection.settings_dict.update(OPTIONS=defaults | options, AUTOCOMMIT=True, CONN_MAX_AGE=None)
         self.busy_since: float | None = None
