@@ -135,7 +135,43 @@ def test_a_messaging_package_is_imported_with_its_submodules_but_not_its_tests(i
     assert "found_app.Found" in get_catalog().by_name
 
 
-def test_an_import_error_in_a_messaging_module_stops_start_up_and_names_it(install_app):
+ALIASED_HANDLER = "from tests.registry.test_handlers import Refund, message_handler as on\n@on\ndef f(it: Refund): ..."
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"messaging/orders.py": "import no_such_library\nfrom dirthara_messaging import message_handler"},
+        {"messaging/orders.py": "import no_such_library", "bus.py": "from dirthara_messaging import *"},
+        {"messaging/orders.py": "import no_such_library\nimport bus\n@bus.query_handler\ndef f(it: int): ..."},
+        {"messaging/orders.py": "import no_such_library\n@projection_handler('totals')\ndef f(it: int): ..."},
+        {"messaging/orders.py": f"{ALIASED_HANDLER}\nimport no_such_library"},
+    ],
+    ids=["there", "elsewhere in the app", "through another module", "a projection", "under another name"],
+)
+def test_an_import_error_in_an_app_that_uses_the_package_stops_start_up_and_names_the_module(install_app, files):
     with pytest.raises(ImportError, match="no_such_library") as failure:
-        install_app({"messaging/__init__.py": "", "messaging/orders.py": "import no_such_library"})
+        install_app({"messaging/__init__.py": "", **files})
     assert "found_app.messaging.orders" in failure.value.__notes__[0]
+
+
+@pytest.mark.parametrize("module", ["messaging.py", "messaging/__init__.py", "messaging/sms.py"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import no_such_library\n@bot.message_handler(commands=['start'])\ndef start(message): ...",
+        "from django.conf import settings\nsettings.SMS_ACCOUNT",
+        "raise SystemExit('Set SMS_ACCOUNT')",
+        "print 'Python 2'",
+    ],
+    ids=["absent library", "absent setting", "exit", "syntax"],
+)
+def test_an_app_that_does_not_use_the_package_cannot_stop_start_up(install_app, caplog, module, source):
+    install_app(({"messaging/__init__.py": ""} if "/" in module else {}) | {module: source})
+    name = module.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    assert {(record.levelname, record.args[0]) for record in caplog.records} == {("WARNING", f"found_app.{name}")}
+
+
+def test_handlers_are_found_in_an_app_that_never_names_the_package(install_app):
+    install_app({"messaging.py": ALIASED_HANDLER})
+    assert Refund in get_catalog().handlers["local"]
