@@ -10,6 +10,8 @@ IDEMPOTENCY_TABLE = "dirthara_idempotency_record"
 DUE_INDEX = "dirthara_outbox_due"
 CORRELATION_INDEX = "dirthara_outbox_correlation"
 LANE_INDEX = "dirthara_outbox_lane"
+# What a project's migration must depend on, to publish.
+PUBLISHING_MIGRATION = "0001_initial"
 
 LOCAL = "local"
 PROJECTION_PREFIX = "projection:"

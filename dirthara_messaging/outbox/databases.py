@@ -7,6 +7,7 @@ from ..conf import Settings, from_settings, get_settings
 from ..conf.problems import suggest
 from ..exceptions import ConfigurationError, InvalidOption, TransactionRequired
 from ..schema import APP_LABEL
+from .callers import inside
 from .store.dialects import Connection
 
 
@@ -52,7 +53,20 @@ def open_transaction(using: str | None) -> Connection:
         names = ", ".join(f'"{connection.alias}"' for connection in found)
         raise TransactionRequired(f"Transactions are open on {names}. Choose one with outbox.publish(..., using=).")
     argument = "" if aliases[0] == "default" else f'using="{aliases[0]}"'
-    raise TransactionRequired(
-        f"No transaction is open on an outbox database ({', '.join(aliases)}). Publish inside"
-        f" `with transaction.atomic({argument}):`, together with the writes that the message is about."
-    )
+    remedy = _how_to_get_a_transaction(f"`with transaction.atomic({argument}):`")
+    raise TransactionRequired(f"No transaction is open on an outbox database ({', '.join(aliases)}). {remedy}")
+
+
+def _how_to_get_a_transaction(block: str) -> str:
+    if inside("django.db.backends.base.base", "run_and_clear_commit_hooks"):
+        return (
+            "An on_commit hook runs after the commit. Publish inside the transaction itself, with no on_commit():"
+            " the message is sent only if that commits."
+        )
+    if (saved := inside("django.db.models.base", "save_base")) is not None:
+        return (
+            f"{saved._meta.label} is being saved in autocommit, so its row commits before post_save is sent."
+            f" Put {block} around the call of save() or create(), or in the model's own save()."
+            " A transaction inside the signal's receiver would not include the row."
+        )
+    return f"Publish inside {block}, together with the writes that the message is about."

@@ -8,7 +8,8 @@ from django.db import Error, connections
 from django.db.transaction import atomic
 
 from ...exceptions import ConfigurationError, OutboxNotMigrated
-from ...schema import DESTINATION_TABLE
+from ...schema import APP_LABEL, DESTINATION_TABLE, PUBLISHING_MIGRATION
+from ..callers import inside
 from .dialects import DIALECTS, Connection
 
 
@@ -107,5 +108,10 @@ class Store:
 
     def not_migrated(self) -> OutboxNotMigrated:
         alias = self.connection.alias
+        if migration := inside("django.db.migrations.migration", "apply"):
+            return OutboxNotMigrated(
+                f'The migration {migration} runs before the database "{alias}" has an outbox table.'
+                f' Add ("{APP_LABEL}", "{PUBLISHING_MIGRATION}") to its dependencies.'
+            )
         option = "" if alias == "default" else f" --database {alias}"
         return OutboxNotMigrated(f'The database "{alias}" has no outbox table. Run: manage.py migrate{option}')
