@@ -14,6 +14,7 @@ from ..outbox.local import LocalDelivery, scope_of
 from ..outbox.store import Store
 from ..outbox.store.claim import Claimer
 from ..outbox.store.due import having_rows
+from ..outbox.store.mocked_clock import on_test_clock
 from ..outbox.store.repair import pass_time
 from ..outbox.store.stranded import StrandedRows
 from ..registry import get_catalog
@@ -32,13 +33,13 @@ def drain_outbox(advance: timedelta | float | None = None, *, using: str | None 
     scopes = [(each, scope_of(catalog, each)) for each in dispatched_destinations(catalog)]
     for store in stores:
         store.require_migrated()
-        if advance:
-            pass_time(store, advance.total_seconds() if isinstance(advance, timedelta) else advance)
+        if seconds := advance.total_seconds() if isinstance(advance, timedelta) else advance:
+            pass_time(on_test_clock(store), seconds)
         StrandedRows([each.name for each, _ in scopes], store.lend).wake()
     sent: list[Envelope] = []
     for _ in range(MAX_ROUNDS):
         progress = False
-        for store in stores:
+        for store in map(on_test_clock, stores):
             due = having_rows(store, [scope.due_rows(store) for _, scope in scopes])
             for (destination, _scope), has_rows in zip(scopes, due, strict=True):
                 progress |= has_rows and _drain(store, destination, sent)

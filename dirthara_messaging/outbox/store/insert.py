@@ -16,6 +16,7 @@ from ...schema import (
     lane_of,
 )
 from .charsets import escaped_to_fit, narrow_charset, require_fit
+from .mocked_clock import mocked_due_time
 from .store import Store
 
 
@@ -51,7 +52,9 @@ def insert(
     if narrow_charset(store):
         rows, note = [_fitted(store, row, phase) for row in rows], escaped_to_fit(store, note)
     shared: list[tuple[str, str, object]] = []
-    if isinstance(due, datetime):
+    if due is not None and (mocked := mocked_due_time(due)):
+        shared.append(("due_at", "%s", dialect.time_value(mocked)))
+    elif isinstance(due, datetime):
         greatest = "MAX" if dialect.has_one_writer else "GREATEST"
         shared.append(("due_at", f"{greatest}({dialect.now}, %s)", dialect.time_value(due)))
     elif due is not None:

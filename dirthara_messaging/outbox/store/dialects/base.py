@@ -108,6 +108,9 @@ class Dialect(ABC):
     def time_value(self, moment: datetime) -> object:
         return moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
 
+    def time_literal(self, moment: datetime) -> str:
+        return f"TIMESTAMP '{self.time_value(moment)}'"
+
     def table(self, index: str | None = None) -> str:
         """The message table, read through this index or else by id."""
         return MESSAGE_TABLE

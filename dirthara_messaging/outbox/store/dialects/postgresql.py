@@ -51,6 +51,9 @@ class PostgreSQL(Dialect):
     def time_value(self, moment: datetime) -> object:
         return moment
 
+    def time_literal(self, moment: datetime) -> str:
+        return f"TIMESTAMPTZ '{moment.isoformat()}'"
+
     def begin(self, connection: Connection, patience: float) -> Sequence[str]:
         # A queue's statistics are always stale, so the planner is left nothing but the indexes.
         settings = dict.fromkeys(("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit"), "off") | {

@@ -1,5 +1,6 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from django.db import OperationalError
@@ -21,6 +22,9 @@ class SQLite(Dialect):
 
     def time_text(self, column: str) -> str:
         return f"{column} || 'Z'"
+
+    def time_literal(self, moment: datetime) -> str:
+        return f"'{self.time_value(moment)}'"
 
     def begin(self, connection: Connection, patience: float) -> Sequence[str]:
         # A transaction that reads first fails at once when another writer gets in before it writes.
