@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
@@ -17,6 +17,7 @@ from prometheus_client.registry import Collector
 from . import signals
 from .envelope import Envelope
 from .exceptions import DispatchError
+from .outbox.announcements import rows_published
 from .outbox.databases import outbox_aliases
 from .registry import get_catalog
 
@@ -78,10 +79,10 @@ class TrafficCollector(Collector):
     """Counters and latency of what this process does, for as long as the collector lives."""
 
     def __init__(self) -> None:
+        self._published = Counter(f"{_PREFIX}_published", "Rows committed.", _LABELS, registry=None)
         self._counters = {
             signal: Counter(f"{_PREFIX}_{name}", text, _LABELS, registry=None)
             for signal, name, text in [
-                (signals.message_published, "published", "Rows committed."),
                 (signals.message_delivered, "delivered", "Rows delivered."),
                 (signals.message_retried, "retried", "Failed attempts that another will follow."),
                 (signals.message_failed, "failed", "Rows that failed for good."),
@@ -94,9 +95,14 @@ class TrafficCollector(Collector):
             buckets=_LATENCY_BUCKETS,
             registry=None,
         )
-        self._metrics: list[Counter | Histogram] = [*self._counters.values(), self._latency]
+        self._metrics: list[Counter | Histogram] = [self._published, *self._counters.values(), self._latency]
         for signal in self._counters:
             signal.connect(self._count)
+        rows_published.connect(self._count_published)
+
+    def _count_published(self, counts: Mapping[str, int], using: str, **kwargs: Any) -> None:
+        for destination, count in counts.items():
+            self._published.labels(using, destination).inc(count)
 
     def _count(self, signal: Signal, envelope: Envelope, using: str, **kwargs: Any) -> None:
         self._counters[signal].labels(using, envelope.destination).inc()
@@ -128,28 +134,33 @@ def _register_once(registry: CollectorRegistry) -> None:
     registry.register(TrafficCollector())
 
 
-class _OutsideRequests(Collector):
+class _OutsideRequests(CollectorRegistry):
     """The server gives each scrape a new thread, whose connections nobody else would close."""
 
-    def __init__(self) -> None:
-        self._one_at_a_time = threading.Lock()
+    _one_at_a_time = threading.Lock()
+
+    def __init__(self, collect: Callable[[], Iterable[Metric]]) -> None:
+        super().__init__()
+        self._collect = collect
 
     def collect(self) -> list[Metric]:
         with self._one_at_a_time:
             try:
-                return list(REGISTRY.collect())
+                return list(self._collect())
             finally:
                 connections.close_all()
+
+    def restricted_registry(self, names: Iterable[str]) -> Any:
+        """For `/metrics?name[]=`."""
+        return _OutsideRequests(REGISTRY.restricted_registry(names).collect)
 
 
 @contextmanager
 def serve_metrics(host: str, port: int) -> Iterator[None]:
     """Serve the default registry, with the outbox's metrics and the project's own."""
     register_metrics()
-    served = CollectorRegistry()
-    served.register(_OutsideRequests())
     try:
-        server, thread = start_http_server(port, host, served)
+        server, thread = start_http_server(port, host, _OutsideRequests(REGISTRY.collect))
     except (OSError, UnicodeError) as error:
         raise DispatchError(
             f"Cannot serve metrics on {host}:{port}: {getattr(error, 'strerror', None) or 'no valid host'}."

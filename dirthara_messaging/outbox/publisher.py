@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from datetime import UTC, datetime, timedelta
-from functools import partial
+from datetime import datetime, timedelta
 from itertools import chain
 
 from django.db.transaction import atomic
@@ -11,12 +10,12 @@ from django.db.transaction import atomic
 from .. import tracing
 from ..conf import Destination
 from ..conf.problems import suggest
-from ..envelope import Envelope, derived_message_id, new_message_id, read_headers
+from ..envelope import derived_message_id, new_message_id
 from ..exceptions import ConfigurationError, InvalidOption, MessageTooLarge, OutboxDisabled, dotted
 from ..registry import Catalog, get_catalog
 from ..schema import MAX_KEY_LENGTH, Phase
-from ..signals import message_published
 from . import options, wakeup
+from .announcements import Announcement
 from .databases import open_transaction
 from .options import Key
 from .store import Store
@@ -109,6 +108,7 @@ class Writer:
         self.header_columns = options.header_columns(self.headers)
         self.traced = tracing.enabled()
         self.store = Store(open_transaction(using))
+        self._announcement: Announcement | None = None
 
     def write(self, message: object, destinations: Sequence[Destination], dedup_key: Key | None = None) -> None:
         """One row for each destination, under one id. With none, a delivered row that says so."""
@@ -184,24 +184,6 @@ class Writer:
         connection = self.store.connection
         if self.due is None:
             wakeup.after_commit(self.store, {row.destination for row in rows})
-        if message_published.receivers and connection.in_atomic_block:
-            connection.on_commit(partial(_signal, rows, self.catalog.settings.service, connection.alias))
-
-
-def _signal(rows: list[NewRow], source: str, alias: str) -> None:
-    now = datetime.now(UTC)
-    for row in rows:
-        headers = read_headers(row.headers) if row.headers else {}
-        envelope = Envelope(
-            row.message_id,
-            source,
-            row.name,
-            row.version,
-            row.key,
-            row.payload.encode(),
-            headers,
-            now,
-            0,
-            row.destination,
-        )
-        message_published.send_robust(Envelope, envelope=envelope, using=alias)
+        if Announcement.is_wanted(connection):
+            self._announcement = self._announcement or Announcement(connection, self.catalog.settings.service)
+            self._announcement.add(rows)

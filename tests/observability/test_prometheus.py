@@ -1,18 +1,21 @@
 import gc
 import socket
 from datetime import timedelta
+from functools import partial
 from http.client import HTTPConnection
+from urllib.parse import urlencode
 
 import psutil
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 from django.utils import timezone
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from dirthara_messaging import prometheus
+from dirthara_messaging import outbox, prometheus
 from dirthara_messaging.models import OutboxDestination
 from dirthara_messaging.testing.factories import OutboxMessageFactory
+from tests.support.memory import peak_memory
 from tests.support.outbox import commit, wait_for_deliveries
 from tests.support.servers import free_port
 from tests.support.waiting import wait_until
@@ -26,6 +29,13 @@ def samples(text):
         for family in text_string_to_metric_families(text.decode())
         for name, labels, value, *_ in family.samples
     }
+
+
+def scrape_port(port, query=""):
+    client = HTTPConnection("127.0.0.1", port, timeout=10)
+    client.request("GET", f"/metrics?{query}")
+    with client.getresponse() as response:
+        return samples(response.read())
 
 
 @pytest.fixture
@@ -61,24 +71,53 @@ def test_a_database_that_is_down_is_a_metric_not_an_error(transactional_db, regi
         assert samples(generate_latest(registry)) == {("database_up",): 0}
 
 
-def test_a_web_process_registers_without_a_query_and_counts_what_it_publishes(
-    transactional_db, django_assert_num_queries
-):
-    registry = CollectorRegistry(auto_describe=True)
-    try:
-        with django_assert_num_queries(0):
-            prometheus.register_metrics(registry)
-            prometheus.register_metrics(registry)
-        assert samples(generate_latest(registry))["published_total", "local"] == 0
+@pytest.fixture
+def register(transactional_db):
+    """Registers the metrics as a web process does, and returns a function that scrapes them."""
+    registries = [CollectorRegistry(auto_describe=True)]
 
-        commit([Job(1), Job(2)])
+    def register():
+        prometheus.register_metrics(registries[0])
+        return lambda: samples(generate_latest(registries[0]))
 
-        assert samples(generate_latest(registry))["published_total", "local"] == 2
-    finally:
-        # Its receivers would listen in on other tests.
-        del registry
-        prometheus._register_once.cache_clear()
-        gc.collect()
+    yield register
+    # Its receivers would listen in on other tests.
+    registries.clear()
+    prometheus._register_once.cache_clear()
+    gc.collect()
+
+
+def test_a_web_process_registers_without_a_query_and_counts_what_it_publishes(register, django_assert_num_queries):
+    with django_assert_num_queries(0):
+        register()
+        scrape = register()
+    assert scrape()["published_total", "local"] == 0
+
+    with transaction.atomic():
+        commit([Job(1), Parcel(2), Job(3)])
+        with transaction.atomic():
+            commit(map(Job, range(1_500)))
+            transaction.set_rollback(True)
+
+    assert (scrape()["published_total", "local"], scrape()["published_total", "remote"]) == (2, 1)
+
+
+@pytest.mark.parametrize("publish_all", [outbox.publish_many, lambda messages: list(map(outbox.publish, messages))])
+def test_counting_keeps_no_payload_until_the_commit(register, publish_all):
+    scrape = register()
+    with peak_memory() as peak, transaction.atomic():
+        publish_all(Parcel(number, "x" * 100_000) for number in range(300))
+    assert (scrape()["published_total", "remote"], peak.bytes < 15_000_000) == (300, True)
+
+
+def test_a_scrape_can_ask_for_metrics_by_name(transactional_db, spawn):
+    port = free_port()
+    spawn("outbox_dispatch", "--metrics-port", port).wait_for_output("serves")
+    names = ["dirthara_outbox_database_up", "dirthara_outbox_failed_total", "python_info"]
+
+    found = scrape_port(port, urlencode({"name[]": names}, doseq=True))
+
+    assert {name for name, *_ in found} == {"database_up", "failed_total", "python_info"}
 
 
 def test_a_dispatcher_serves_its_counters_and_latency(broker, configure, spawn):
@@ -86,12 +125,7 @@ def test_a_dispatcher_serves_its_counters_and_latency(broker, configure, spawn):
     port = free_port()
     dispatcher = spawn("outbox_dispatch", "--metrics-port", port).wait_for_output("serves")
 
-    def scrape():
-        client = HTTPConnection("127.0.0.1", port, timeout=10)
-        client.request("GET", "/metrics")
-        with client.getresponse() as response:
-            return samples(response.read())
-
+    scrape = partial(scrape_port, port)
     assert scrape()["failed_total", "local"] == 0
     commit([Parcel(1, "sleep 0.2"), Parcel(2, "fail 1"), Job(3, "permanent")])
     wait_for_deliveries(2)

@@ -1,10 +1,11 @@
+import json
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 
+import psutil
 import pytest
 from django.db import connection, connections, transaction
 from django.dispatch import receiver
@@ -17,6 +18,7 @@ from dirthara_messaging.models import OutboxMessage
 from dirthara_messaging.outbox.store.insert import _Guard
 from dirthara_messaging.signals import message_published
 from dirthara_messaging.testing import drain_outbox
+from tests.support.memory import peak_memory
 from tests.support.waiting import wait_until
 from tests.testapp.messages import Job, Parcel
 from tests.testapp.models import Effect
@@ -267,14 +269,31 @@ def test_publish_many_takes_a_generator_that_reads_the_database(atomic):
 
 
 def test_publish_many_needs_bounded_memory(atomic):
-    tracemalloc.start()
-    try:
+    with peak_memory() as peak:
         outbox.publish_many(Parcel(number, "x" * 100_000) for number in range(400))
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
     assert OutboxMessage.objects.count() == 400
-    assert peak < 15_000_000
+    assert peak.bytes < 15_000_000
+
+
+@pytest.mark.parametrize("rolls_back", [False, True])
+def test_publish_many_needs_bounded_memory_and_leaves_no_file_open_when_someone_listens(transactional_db, rolls_back):
+    heard = []
+
+    @receiver(message_published)
+    def note(envelope, **kwargs):
+        message = json.loads(envelope.payload)
+        heard.append((message["number"], len(message["script"]), envelope.key))
+
+    connection.ensure_connection()
+    before = psutil.Process().num_fds()
+    with peak_memory() as peak, transaction.atomic():
+        outbox.publish_many((Parcel(number, "x" * 100_000) for number in range(400)), key="k")
+        transaction.set_rollback(rolls_back)
+    message_published.disconnect(note)
+
+    assert heard == ([] if rolls_back else [(number, 100_000, "k") for number in range(400)])
+    assert peak.bytes < 25_000_000
+    assert psutil.Process().num_fds() <= before
 
 
 def test_an_outbox_publisher_serves_one_destination(atomic):
