@@ -30,7 +30,8 @@ DAY = b'"2030-05-06"'
 @pytest.fixture(params=["freezegun", "time-machine"])
 def clock(request):
     moment = dt.datetime.fromisoformat(NOW)
-    with freezegun.freeze_time(moment) if request.param == "freezegun" else time_machine.travel(moment, tick=False):
+    frozen = freezegun.freeze_time(moment, ignore=["_pytest"])
+    with frozen if request.param == "freezegun" else time_machine.travel(moment, tick=False):
         yield
 
 

@@ -14,9 +14,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from typing_extensions import TypedDict
 
+from dirthara_messaging import message_handler
 from dirthara_messaging.codec import Codec, ValueCodec
 from dirthara_messaging.exceptions import UnreadableMessage
 from dirthara_messaging.registry.types import MessageType
+from dirthara_messaging.testing import drain_outbox
+from tests.outbox.test_inbox import ListReader, take_in
+from tests.transports.helpers import event
 
 LONG = "999999999999.99999"
 
@@ -126,6 +130,19 @@ def test_a_decimal_has_the_digits_that_were_written(path, number):
     upcast = MessageType(object, "name", codec, version=2, upcast=lambda version, data: copy.deepcopy(data))
     for message in (codec.decode(payload), upcast.decode(1, payload)):
         assert pick(message).as_tuple() == Decimal(number).as_tuple()
+
+
+def test_an_inbound_number_reaches_its_handler_whole(db, configure):
+    amounts = []
+
+    @message_handler
+    def handle(message: Plain) -> None:
+        amounts.append(str(message.amount))
+
+    configure(SOURCES={"till": {"TRANSPORT": ListReader, "TYPES": {"job": Plain}}})
+    take_in(event(1, data={"amount": "N"}).replace(b'"N"', LONG.encode()))
+    drain_outbox()
+    assert amounts == [LONG]
 
 
 def test_an_upcast_can_compute_with_a_number_or_take_its_digits():
