@@ -1,4 +1,4 @@
-"""What a dispatcher does now and then, beside delivering. Each statement reads a bounded number of rows."""
+"""What a dispatcher does now and then, beside delivering."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +9,7 @@ from django.db import Error
 
 from ..retention import Pruner, expired_rows
 from ..store.due import Scope, having_rows
+from ..store.horizons import Horizons
 from ..store.stranded import StrandedRows
 from .database import Database
 from .station import Station
@@ -30,6 +31,7 @@ def tidy(database: Database, stations: Sequence[Station]) -> None:
     """The chores take turns, so a long prune delays none of the others."""
     chores: list[Chore] = [
         partial(_wake_stranded, _stranded_rows(database, stations), stations),
+        partial(_move_horizons, database, Horizons([station.scope for station in stations])),
         _Pruning(database, stations),
     ]
     due = dict.fromkeys(chores, time.monotonic() + 1)
@@ -52,9 +54,15 @@ def _wake_stranded(stranded: StrandedRows, stations: Sequence[Station]) -> float
     woken = stranded.wake()
     for station in stations:
         if station.destination.name in woken:
+            station.scope.horizon.drop()
             station.wake()
     # Rows that a crash has stranded should wait no longer than those that it has left leased.
     return min([WAKE_EVERY_SECONDS, *(station.destination.policy.lease_seconds / 2 for station in stations)])
+
+
+def _move_horizons(database: Database, horizons: Horizons) -> float:
+    with database.claims.borrow() as store:
+        return horizons.search(store)
 
 
 def _mention_unknown_rows(database: Database, stations: Sequence[Station]) -> None:

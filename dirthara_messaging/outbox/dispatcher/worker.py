@@ -81,6 +81,7 @@ class Worker:
             return admitted
 
         if self.settler.has_woken_rows():
+            self.claimer.scope.horizon.drop()
             self.claimer.rewind()
         behind = self.settler.behind
         with self.database.claims.borrow() as store:

@@ -12,7 +12,7 @@ from ...schema import Phase
 from . import lanes
 from .busy import Busy
 from .choice import Candidate, Choice, choose, lane_depths
-from .due import Scope, having_rows
+from .due import Position, Scope, having_rows
 from .floors import Floors
 from .probe import Place, position_before
 from .store import Store
@@ -57,8 +57,8 @@ class Claimer:
     """Claims for one worker.
 
     Each claim resumes where the last ended, because an old snapshot keeps dead index entries alive on
-    PostgreSQL. Rows that appear behind that position are found by a rescan from the start, made about each second
-    and before the claimer reports that nothing is due.
+    PostgreSQL. Rows that appear behind that position are found by a rescan from the scope's horizon, made about each
+    second and before the claimer reports that nothing is due.
     """
 
     def __init__(self, scope: Scope, source: str, worker: str, lease_seconds: float) -> None:
@@ -66,7 +66,7 @@ class Claimer:
         self.source = source
         self.worker = worker
         self.lease_seconds = lease_seconds
-        self._position: tuple[datetime, int] | None = None
+        self._position: Position | None = None
         self._rescan_at = self._looked_past_at = float("-inf")
         self._expect_keys = False
         self._floors = Floors()
@@ -157,10 +157,7 @@ class Claimer:
         return str(listed)
 
     def _candidates(self, store: Store, window: int, only: str) -> list[Candidate]:
-        source, params = self.scope.due_rows(store)
-        if self._position:
-            condition, position = store.dialect.after(*self._position)
-            only, params = f"{only} AND {condition}", params + position
+        source, params = self.scope.due_rows(store, self._position)
         started = time.monotonic()
         candidates = store.rows(
             f"SELECT id, {lanes.LANE}, size, claims, {store.dialect.time_text('due_at')}"

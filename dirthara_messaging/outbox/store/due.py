@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
 
 from ...schema import DUE_INDEX, Phase
 from .store import Store
@@ -13,12 +13,35 @@ from .together import Query, value_of_each
 Position = tuple[datetime, int]
 
 
-class Scope(NamedTuple):
+class Horizon:
+    """The time at which searches for due rows begin, as the last full search found nothing to take before it."""
+
+    def __init__(self) -> None:
+        # The time, with the number of drops before its full search began. A later drop voids it.
+        self._start: tuple[datetime | None, int] = (None, 0)
+        self.drops = 0
+
+    @property
+    def start(self) -> datetime | None:
+        start, drops = self._start
+        return start if drops == self.drops else None
+
+    def move(self, start: datetime | None, drops: int) -> None:
+        self._start = (start, drops)
+
+    def drop(self) -> None:
+        """Held rows were woken, and they keep their old place in the index."""
+        self.drops += 1
+
+
+@dataclass(frozen=True)
+class Scope:
     """One destination's rows, and of a local one only the names and versions that this process knows."""
 
     destination: str
     condition: str = ""
     params: tuple[str, ...] = ()
+    horizon: Horizon = field(default_factory=Horizon, compare=False)
 
     @classmethod
     def of_names(cls, destination: str, newest_versions: Mapping[str, int]) -> "Scope":
@@ -36,12 +59,20 @@ class Scope(NamedTuple):
         now = store.dialect.now
         return f"due_at <= {now} AND (lease_until IS NULL OR lease_until <= {now}){self.condition}"
 
-    def due_rows(self, store: Store) -> tuple[str, list[object]]:
-        return (
-            f"FROM {store.dialect.table(DUE_INDEX)} WHERE phase = {Phase.READY:d} AND destination = %s"
-            f" AND {self.takeable(store)}",
-            [self.destination, *self.params],
-        )
+    def due_rows(self, store: Store, after: Position | None = None) -> tuple[str, list[object]]:
+        """Those that may be taken, past `after` or else past the horizon."""
+        if after is None and (start := self.horizon.start):
+            after = (start, 0)
+        return self._ready_rows(store, self.takeable(store), after)
+
+    def known_rows(self, store: Store, after: Position | None = None) -> tuple[str, list[object]]:
+        """Those that have come due, leased or not, whatever the horizon."""
+        return self._ready_rows(store, f"due_at <= {store.dialect.now}{self.condition}", after)
+
+    def _ready_rows(self, store: Store, condition: str, after: Position | None) -> tuple[str, list[object]]:
+        source = f"FROM {store.dialect.table(DUE_INDEX)} WHERE phase = {Phase.READY:d} AND destination = %s"
+        past, position = store.dialect.after(*after) if after else ("TRUE", [])
+        return f"{source} AND {condition} AND {past}", [self.destination, *self.params, *position]
 
 
 def having_rows(store: Store, sources: Sequence[Query]) -> list[bool]:

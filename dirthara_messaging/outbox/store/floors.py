@@ -4,6 +4,7 @@ On PostgreSQL an old snapshot keeps their index entries alive. A floor is an id 
 unfinished row, and can get none: every transaction that could have written one has ended.
 """
 
+import time
 from collections.abc import Iterable, Sequence
 
 from .choice import Candidate
@@ -11,8 +12,10 @@ from .dialects import Writers
 from .lanes import LaneRow
 from .store import Store
 
-# The server is asked for its open writers only after this many keyed rows that are not known to be safe.
+# The server is asked for its open writers only after this many keyed rows that are not known to be safe,
+# or at low traffic after this time.
 ROWS_PER_PROOF = 2_000
+SECONDS_PER_PROOF = 5.0
 MAX_LANES = 20_000
 
 
@@ -27,12 +30,14 @@ class Floors:
         self._complete = 0
         self._awaited: Writers | None = None
         self._unproven_rows = 0
+        self._proven_at = float("-inf")
 
     def prove(self, store: Store) -> None:
         """Before a claim, so that its reads see all that the writers who have ended wrote."""
-        if self._unproven_rows < ROWS_PER_PROOF:
+        now = time.monotonic()
+        if self._unproven_rows < (1 if now - self._proven_at > SECONDS_PER_PROOF else ROWS_PER_PROOF):
             return
-        self._unproven_rows = 0
+        self._unproven_rows, self._proven_at = 0, now
         if (writers := store.dialect.open_writers(store.connection)) is None:
             return
         for earlier in (self._awaited or writers, writers):
