@@ -160,6 +160,7 @@ def _message(record: Any, position: str) -> Received:
     try:
         headers = {name: as_text(value) for name, value in _headers_of(record) or () if value is not None}
     except (SystemError, UnicodeDecodeError):
+        logger.error('The record %s of "%s" is read without headers: a name is not UTF-8.', position, record.topic())
         headers = {}
     key, value = record.key(), record.value()
     if value is None:

@@ -83,7 +83,7 @@ def test_what_timed_out_in_an_outage_is_not_sent_behind_our_back(enter, cluster,
     assert set(arrivals(topic, 1)) == {1}
 
 
-def test_a_header_name_that_is_not_text_does_not_block_the_partition(enter, cluster, topic):
+def test_a_header_name_that_is_not_text_does_not_block_the_partition(enter, cluster, topic, caplog):
     reader = enter(reader_of(topic))
     # Records that go first let Python specialise the reader's code, which changes how the client's error shows.
     topic.put(*[b""] * 200)
@@ -91,6 +91,7 @@ def test_a_header_name_that_is_not_text_does_not_block_the_partition(enter, clus
     cluster.put_with_header_name(topic.name, b"body", b"\xff")
     (message,) = wait_until(lambda: [each for each in reader.receive(500, 0.1) if each.body])
     assert (message.body, message.headers) == (b"body", {})
+    assert f"The record {message.position} " in caplog.text
 
 
 def read_to_the_end(reader):
