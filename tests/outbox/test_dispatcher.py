@@ -157,7 +157,15 @@ def test_a_commit_wakes_the_dispatcher_without_a_poll(broker, configure, spawn):
         wait_for_deliveries(rows.count(), timeout=10)
 
 
-@pytest.mark.parametrize(("gaps", "share"), [((0.021, 1), (1, 1)), ((0, 0.015), (0, 0.06)), ((0, 0.1), (0, 1))])
+@pytest.mark.parametrize(
+    ("gaps", "share"),
+    [
+        ((0.021, 1), (1, 1)),
+        ((0, 0.015), (0, 0.06)),
+        # A fifth of these commits fall in the short quiet. Few start a long one, since pauses soon follow.
+        ((0, 0.1), (0.65, 0.8)),
+    ],
+)
 def test_each_commit_falls_in_an_announced_quiet_and_only_a_busy_process_notifies_less(monkeypatch, gaps, share):
     chance, clock, quiet_until = random.Random(0), SimpleNamespace(now=1.0), []
     monkeypatch.setattr(wakeup, "time", SimpleNamespace(monotonic=lambda: clock.now))

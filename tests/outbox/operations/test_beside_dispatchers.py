@@ -50,17 +50,22 @@ def test_retry_and_replay_keep_each_keys_order(broker, configure, spawn, tmp_pat
     assert {arrival["id"] for arrival in again} == {arrival["id"] for arrival in first}
 
 
-def test_discarding_a_keys_queue_sends_none_of_it_and_frees_what_is_left(broker, spawn, monkeypatch):
+def test_discarding_a_keys_queue_sends_none_of_it_and_frees_what_is_left(transactional_db, broker, monkeypatch):
     monkeypatch.setattr(actions, "BATCH_ROWS", 5)
+    exits = []
+
+    def dispatch(_=None):
+        exits.append(manage("outbox_dispatch", "--once").code)
+
     commit([Parcel(0, "permanent"), *map(Parcel, range(1, 31))], key="k")
-    spawn("outbox_dispatch")
-    wait_until(lambda: rows.filter(phase=Phase.HELD).count() == 30)
+    dispatch()
+    assert rows.filter(phase=Phase.HELD).count() == 30
     doomed = rows.exclude(id=rows.latest("id").id)
 
-    # The pause is the dispatcher's chance to take whatever a batch has set free.
-    assert operations.discard(doomed, on_batch=lambda _: time.sleep(0.1)) == 30
+    # After each batch, a dispatcher takes whatever that batch has set free.
+    assert operations.discard(doomed, on_batch=dispatch) == 30
 
-    wait_for_deliveries(1)
+    assert exits == [0] * 7
     assert broker.numbers == [30]
 
 
