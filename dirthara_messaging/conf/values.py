@@ -17,7 +17,24 @@ class Expected(ValueError):
     """Its text completes the sentence "... must be"."""
 
 
+class _Mistyped(Expected):
+    """The way the text is written is at fault, so a list of the values that are allowed would not help."""
+
+
+def _refuse_leftovers(value: Any) -> None:
+    """Some readers of .env files leave a comment or quotes in the value, which would then name another thing."""
+    if not isinstance(value, str):
+        return
+    if re.search(r"\s#", value.strip()):
+        raise _Mistyped("written without a # comment. In a .env file, give the comment a line of its own")
+    if re.fullmatch(r"([\"']).*\1", value.strip()):
+        raise _Mistyped("written without quotes inside its text. Remove them where the variable is set")
+
+
 def _number(value: Any, low: float, high: float, what: str) -> float:
+    _refuse_leftovers(value)
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.\d\d0", value.strip()):
+        raise _Mistyped("written with no separator of thousands, or for a fraction with no 0 at its end")
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -48,6 +65,7 @@ def seconds(low: float = 0) -> Reader[float]:
 
 
 def boolean(value: Any) -> bool:
+    _refuse_leftovers(value)
     try:
         return _BOOLEANS[str(value).strip().lower()]
     except KeyError:
@@ -55,6 +73,12 @@ def boolean(value: Any) -> bool:
 
 
 def text(value: Any) -> str:
+    _refuse_leftovers(value)
+    return any_line(value)
+
+
+def any_line(value: Any) -> str:
+    """For text in which quotes and # have a meaning, as in an HTTP header."""
     if not isinstance(value, str) or not value.strip() or not value.strip().isprintable():
         raise Expected("one line of text")
     return value.strip()
@@ -62,6 +86,7 @@ def text(value: Any) -> str:
 
 def word(limit: int) -> Reader[str]:
     def read(value: Any) -> str:
+        _refuse_leftovers(value)
         if not isinstance(value, str) or not re.fullmatch(rf"\w[\w.:/@+-]{{0,{limit - 1}}}", value.strip()):
             raise Expected(f"up to {limit} letters, digits and . _ - : / @ +")
         return value.strip()
@@ -70,6 +95,7 @@ def word(limit: int) -> Reader[str]:
 
 
 def reference(value: Any) -> Any:
+    _refuse_leftovers(value)
     if not callable(value) and not (isinstance(value, str) and value.strip()):
         raise Expected("a dotted path")
     return value.strip() if isinstance(value, str) else value
@@ -92,20 +118,33 @@ def optional(read: Reader[_T]) -> Reader[_T | None]:
             return None
         try:
             return read(value)
+        except _Mistyped:
+            raise
         except Expected as expected:
             raise Expected(f"None or {expected}") from None
 
     return read_optional
 
 
+def _items(listed: str) -> list[str]:
+    if not listed:
+        # An unset variable must not turn off every retry, or send an event nowhere.
+        raise _Mistyped('a list, which is "[]" if it has no items')
+    if re.search(r"\d,0\d\d\b", listed) or (", " in listed and re.search(r"\d,\d{3}\b", listed)):
+        raise _Mistyped("written with commas only between its items, and none between thousands")
+    return [item.strip().strip("\"'") for item in listed.strip("[]()").split(",") if item.strip()]
+
+
 def several(read: Reader[_T]) -> Reader[tuple[_T, ...]]:
     def read_several(value: Any) -> tuple[_T, ...]:
         if isinstance(value, str):
-            value = [item for item in value.strip().strip("[]()").split(",") if item.strip()]
+            value = _items(value.strip())
         if not isinstance(value, list | tuple):
             raise Expected("a list")
         try:
             return tuple(read(item) for item in value)
+        except _Mistyped:
+            raise
         except Expected as expected:
             raise Expected(f"a list in which each item is {expected}") from None
 

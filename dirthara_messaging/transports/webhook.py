@@ -57,7 +57,7 @@ def _signing_keys(value: object) -> list[bytes]:
 
 
 def _headers(value: object) -> dict[str, str]:
-    headers = {str(name).strip().lower(): values.text(each) for name, each in values.mapping(value).items()}
+    headers = {str(name).strip().lower(): values.any_line(each) for name, each in values.mapping(value).items()}
     if not all(_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(each) for name, each in headers.items()):
         raise values.Expected("a dict of HTTP header names to one line of ASCII text")
     return headers

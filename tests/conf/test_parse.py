@@ -2,10 +2,12 @@ import threading
 from datetime import timedelta
 
 import pytest
+from django.core.checks import run_checks
 
-from dirthara_messaging.conf import Policy, from_settings, get_settings
+from dirthara_messaging.conf import Policy, from_settings, get_settings, values
 from dirthara_messaging.exceptions import ConfigurationError
 from dirthara_messaging.testing.stores import at_once
+from tests.transports.helpers import SIGNING_SECRET
 
 
 def test_every_key_is_optional(settings):
@@ -47,6 +49,11 @@ def test_it_is_parsed_once_and_again_when_overridden(configure):
         ("RETRY_SCHEDULE", "[1,60]", (1, 60)),
         ("RETRY_SCHEDULE", ["1", timedelta(minutes=1)], (1, 60)),
         ("RETRY_SCHEDULE", [], ()),
+        ("RETRY_SCHEDULE", "[]", ()),
+        ("RETRY_SCHEDULE", "60,300,900", (60, 300, 900)),
+        ("RETRY_SCHEDULE", '["1", "60"]', (1, 60)),
+        ("POLL_SECONDS", "0.250", 0.25),
+        ("POLL_SECONDS", "1.125", 1.125),
         ("RETENTION_SECONDS", "None", None),
         ("RETENTION_SECONDS", "0", 0),
     ],
@@ -86,6 +93,50 @@ def test_an_unusable_value_is_refused_by_key(configure, key, typed):
     configure(**{key: typed})
     with pytest.raises(ConfigurationError, match=rf'\["{key}"\] must be'):
         get_settings()
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "cause"),
+    [
+        ("SERVICE", "shop  # checked", "comment"),
+        ("ENVIRONMENT", "dev # not on the server", "comment"),
+        ("DATABASES", "default,other  # both", "comment"),
+        ("RETENTION_SECONDS", "None # for ever", "comment"),
+        ("ENABLED", "True\t# for now", "comment"),
+        ("SERVICE", '"shop"', "quotes"),
+        ("BATCH_SIZE", "'100'", "quotes"),
+        ("BATCH_SIZE", "1.000", "thousands"),
+        ("RETENTION_SECONDS", "604.800", "thousands"),
+        ("RETRY_SCHEDULE", "60, 3,600", "thousands"),
+        ("RETRY_SCHEDULE", "1,000", "thousands"),
+        ("RETRY_SCHEDULE", " ", r"\[\]"),
+        ("EVENTS", {"*": ""}, r"\[\]"),
+    ],
+)
+def test_text_that_could_be_misread_is_refused_with_the_cause(configure, key, typed, cause):
+    configure(**{key: typed})
+    with pytest.raises(ConfigurationError, match=rf'\["{key}"\].* must be .*{cause}'):
+        get_settings()
+
+
+@pytest.mark.parametrize("name", ["url", "stream"])
+def test_a_comment_left_in_a_transports_option_is_refused(configure, name):
+    options = {"url": "redis://localhost/0", "stream": "orders"}
+    options[name] += "  # checked"
+    configure(DESTINATIONS={"remote": {"TRANSPORT": "redis", "OPTIONS": options}})
+    (error,) = run_checks(tags=["dirthara_messaging"])
+    assert f'"{name}" must be written without a # comment' in error.msg
+
+
+def test_a_webhooks_header_may_hold_quotes_and_a_hash(configure):
+    headers = {"If-Match": '"v1"', "X-Team": "shop #1"}
+    options = {"url": "https://localhost/hook", "secret": SIGNING_SECRET, "headers": headers}
+    configure(DESTINATIONS={"remote": {"TRANSPORT": "webhook", "OPTIONS": options}})
+    assert run_checks(tags=["dirthara_messaging"]) == []
+
+
+def test_a_list_in_text_may_quote_its_names_and_hold_a_wildcard():
+    assert values.several(values.text)("['default', \"a.#\", #]") == ("default", "a.#", "#")
 
 
 def test_a_destination_overrides_the_policy_for_itself_alone(configure):
