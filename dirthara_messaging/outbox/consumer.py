@@ -153,8 +153,13 @@ class Consumer:
     def _store(self, arrivals: Sequence[Arrival], on_rows_sent: Callable[[], None] = lambda: None) -> bool:
         """Keep trying, since no later batch may pass this one. False when stopped first."""
 
+        def note_progress() -> None:
+            # PostgreSQL's COPY does not pass through Django, so the watchdog would take a run of them for silence.
+            self._pool.links[0].busy_since = time.monotonic()
+            on_rows_sent()
+
         def write(store: Store) -> None:
-            store.on_rows_sent = on_rows_sent
+            store.on_rows_sent = note_progress
             self.totals.update(self._inbox.store(store, arrivals))
 
         refusals = 0

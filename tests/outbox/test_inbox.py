@@ -28,6 +28,7 @@ from dirthara_messaging.transports import CloudEvent, Envelope, Reader, Received
 
 from ..support.databases import default_database, private_database, read_only
 from ..support.outbox import effects, rows
+from ..support.proxy import Proxy
 from ..support.waiting import wait_until
 from ..testapp.messages import Job
 from ..testapp.models import Effect
@@ -465,6 +466,25 @@ def test_a_message_over_the_servers_packet_limit_does_not_stall_the_source():
     with private_database(max_allowed_packet="512K"):
         assert "Stored 2, repeated 0, ignored 0, malformed 1." in run("outbox_consume", "till", "--once")
         assert set(rows.failed().values_list("name", flat=True)) == {"(refused)"}
+
+
+@committed
+@pytest.mark.slow
+@pytest.mark.only_on("postgresql", "mysql")
+@pytest.mark.parametrize(
+    ("count", "size"), [(16, 850_000), pytest.param(340, 40_000, marks=pytest.mark.only_on("postgresql"), id="copy")]
+)
+def test_a_batch_that_outlasts_the_watchdogs_wait_is_stored_at_the_first_try(configure, monkeypatch, count, size):
+    # The watchdog then waits 5 s, and the batch takes 7 s.
+    configure(LEASE_SECONDS=2)
+    ListReader.waiting += [padded(number, "x" * size) for number in range(count)]
+    tries, store = [], Inbox.store
+    monkeypatch.setattr(Inbox, "store", lambda *arguments: tries.append(len(arguments[-1])) or store(*arguments))
+    address = connection.settings_dict
+    port = address["PORT"] or {"postgresql": 5432, "mysql": 3306}[connection.vendor]
+    with Proxy(address["HOST"], port, 2_000_000) as link, default_database(HOST="127.0.0.1", PORT=link.port):
+        assert f"Stored {count}," in run("outbox_consume", "till", "--once")
+    assert tries == [count]
 
 
 @committed
