@@ -73,6 +73,10 @@ class SendTimeout(MessagingError):
     """A handler or transport outlived SEND_TIMEOUT. Recorded on the row that it was given."""
 
 
+class ConnectionLost(MessagingError):
+    """A handler's database connection ended before its commit. Recorded on the row that it was given."""
+
+
 class MessageAbandoned(MessagingError):
     """Dispatchers died again and again while they held this row alone. Recorded on that row."""
 

@@ -9,7 +9,7 @@ from .exceptions import RouteNotFound
 from .outbox import OutboxPublisher
 from .outbox.publisher import recorders
 from .registry import get_catalog, resolve
-from .registry.handlers import finish
+from .registry.event_loop import finish
 from .routing import RoutingMessagePublisher
 
 

@@ -48,7 +48,7 @@ class _Request:
         self, repair: Repair, model_admin: "OutboxMessageAdmin", request: HttpRequest, rows: OutboxMessageQuerySet
     ) -> None:
         self.repair, self.model_admin, self.request = repair, model_admin, request
-        self.rows = rows.filter(phase__in=repair.phases)
+        self.rows = self.matching = rows.filter(phase__in=repair.phases)
         self.links = Links(model_admin.admin_site.name, rows.db)
         self.selected = request.POST.getlist(ACTION_CHECKBOX_NAME)
         form = model_admin.action_form()
@@ -102,7 +102,7 @@ class _Request:
         repair = self.repair
         log = Log(self.request, self.rows.db, DELETION if repair.destroys else CHANGE, str(repair.logged))
         try:
-            repair.operation(self.rows, on_batch=log.add)
+            repair.operation(self.rows, on_batch=log.add, matching=self.matching)
         except Error as error:
             logger.exception("The admin's action %s stopped after %d rows.", repair.name, log.count)
             text = gettext("The database stopped the action (%(error)s). Run it again for the remaining rows.")

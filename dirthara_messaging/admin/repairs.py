@@ -60,7 +60,10 @@ REPAIRS = (
         logged=_("Replayed."),
         done=ngettext_lazy("%(rows)s row will be sent again.", "%(rows)s rows will be sent again.", "count"),
         rule=_("Only delivered rows that still have their payload can be replayed."),
-        warning=_("Each message is sent again under the same id. Handlers and projections run again."),
+        warning=_(
+            "Each message is sent again under the same id. Handlers and projections run again."
+            " Matching rows of the same keys that arrive meanwhile go again too."
+        ),
     ),
     Repair(
         "recover",

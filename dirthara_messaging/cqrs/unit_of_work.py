@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from django.db import connections
-from django.db.transaction import TransactionManagementError
 
 from ..correlation import Cause, current_cause
 from ..envelope import new_message_id
 from ..exceptions import UnsavedEvents, dotted
+from ..outbox.guard import TransactionGuard
 from ..registry import Handler
 from .aggregates import AggregateRoot, Recordings, current_recordings, write_events
 from .transactions import WriteTransaction
@@ -49,12 +49,9 @@ class UnitOfWork:
         # A command has no row to point at, so under a message or another command it keeps that cause.
         cause_token = None if current_cause.get() else current_cause.set(Cause(id_ := new_message_id(), id_))
         try:
-            result = handler.call(command)
-            if self.connection.needs_rollback:
-                raise TransactionManagementError(
-                    f"{handler.place} returned from a broken transaction, so the command was rolled back."
-                    " To catch a database error, put the statement in a transaction.atomic() of its own."
-                )
+            with TransactionGuard(self.connection, handler.place) as guard:
+                result = handler.call(command)
+                guard.check()
             for each in result if isinstance(result, list | tuple) else (result,):
                 if isinstance(each, AggregateRoot):
                     write_events(each, self.connection)

@@ -59,7 +59,9 @@ class RepairCommand(OperatorCommand):
                     missed.difference_update(row.message_id for row in batch)
                     advance(len(batch))
 
-                self.action(rows, dry_run=dry_run, on_batch=note, limit=limit and limit - done.total())
+                matching = filters.apply(OutboxMessage.objects.using(alias))
+                left = limit and limit - done.total()
+                self.action(rows, dry_run=dry_run, on_batch=note, limit=left, matching=matching)
         self.report(done, aliases, missed)
 
     def report(self, done: Tally, aliases: list[str], missed: set[UUID]) -> None:

@@ -1,9 +1,8 @@
 """What the long-running commands share: signals, visible logs, a heartbeat and a progress bar."""
 
 import logging
-import signal
 import sys
-import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,6 +10,13 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 from tqdm import tqdm
+
+from ..outbox.dispatcher.supervisor import GRACE_SECONDS
+from .base import MessagingCommand
+from .process import exit_within, keep_connections_from_children, stop_on_signals
+
+# For atexit functions, such as an error tracker's last flush.
+_LEAST_EXIT_SECONDS = 1.5
 
 
 def add_heartbeat_option(parser: CommandParser) -> None:
@@ -22,44 +28,56 @@ def add_heartbeat_option(parser: CommandParser) -> None:
     )
 
 
-@contextmanager
-def running(
-    options: Mapping[str, Any], stop: Callable[[], None], done: Callable[[], int]
-) -> Iterator[Callable[[], None]]:
-    """Yield the function that the main loop calls on each tick."""
-    heartbeat = options["heartbeat_file"] and Path(options["heartbeat_file"])
-    with ExitStack() as stack:
-        stack.enter_context(_stop_on_signals(stop))
-        stack.enter_context(_visible_logs(options["verbosity"]))
-        shown = options["verbosity"] and options["once"] and sys.stderr.isatty()
-        bar = stack.enter_context(tqdm(unit=" messages", delay=1, leave=False)) if shown else None
+class ServiceCommand(MessagingCommand):
+    # How long after the request to stop, or after its own end, the process waits for what user code has started.
+    grace = GRACE_SECONDS
+    _exit_by: float | None = None
 
-        def tick() -> None:
-            if bar is not None:
-                bar.update(done() - bar.n)
+    def run_from_argv(self, argv: list[str]) -> None:
+        code: object = 1
+        try:
+            super().run_from_argv(argv)
+            code = 0
+        except SystemExit as end:
+            code = end.code or 0
+            raise
+        finally:
+            # Only if the process was started for this command.
+            if argv[1:] == sys.argv[1:]:
+                left = self.grace if self._exit_by is None else self._exit_by - time.monotonic()
+                exit_within(max(left, _LEAST_EXIT_SECONDS), code if isinstance(code, int) else 1)
+
+    @contextmanager
+    def running(
+        self, options: Mapping[str, Any], stop: Callable[[], None], done: Callable[[], int]
+    ) -> Iterator[Callable[[], None]]:
+        """Yield the function that the main loop calls on each tick."""
+
+        def request_stop() -> None:
+            self._exit_by = time.monotonic() + (self.grace if self._exit_by is None else 0)
+            stop()
+
+        heartbeat = options["heartbeat_file"] and Path(options["heartbeat_file"])
+        with ExitStack() as stack:
+            stack.enter_context(stop_on_signals(request_stop))
+            stack.enter_context(keep_connections_from_children())
+            stack.enter_context(_visible_logs(options["verbosity"]))
+            shown = options["verbosity"] and options["once"] and sys.stderr.isatty()
+            bar = stack.enter_context(tqdm(unit=" messages", delay=1, leave=False)) if shown else None
+
+            def tick() -> None:
+                if bar is not None:
+                    bar.update(done() - bar.n)
+                if heartbeat:
+                    try:
+                        heartbeat.touch()
+                    except OSError as error:
+                        raise CommandError(f"Cannot write the heartbeat file {heartbeat}: {error.strerror}.") from None
+
+            tick()
             if heartbeat:
-                try:
-                    heartbeat.touch()
-                except OSError as error:
-                    raise CommandError(f"Cannot write the heartbeat file {heartbeat}: {error.strerror}.") from None
-
-        tick()
-        if heartbeat:
-            stack.callback(heartbeat.unlink, missing_ok=True)
-        yield tick
-
-
-@contextmanager
-def _stop_on_signals(stop: Callable[[], None]) -> Iterator[None]:
-    """Call `stop` on SIGTERM and Ctrl-C."""
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if in_main_thread else ()
-    previous = {number: signal.signal(number, lambda *_: stop()) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+                stack.callback(heartbeat.unlink, missing_ok=True)
+            yield tick
 
 
 @contextmanager

@@ -58,7 +58,6 @@ class OutboxMessage(models.Model):
     phase = models.SmallIntegerField(db_default=Phase.READY.value)
     # For a delivered or failed row, when it became so: one index then serves claims, pruning and the admin.
     due_at = UTCDateTimeField(_("due at"), db_default=UTCNow())
-    # Set inside a local handler's transaction, a moment before the phase follows.
     delivered_at = UTCDateTimeField(_("delivered at"), null=True, blank=True)
     attempts = models.IntegerField(_("attempts"), db_default=0)
 

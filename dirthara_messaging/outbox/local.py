@@ -3,20 +3,22 @@
 import inspect
 import random
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
+from typing import NoReturn
 
 from django.db import Error
-from django.db.transaction import TransactionManagementError, atomic
+from django.db.transaction import atomic
 
 from .. import tracing
 from ..conf import Destination
 from ..correlation import Cause, current_cause
 from ..envelope import Envelope
-from ..exceptions import InvalidHandler
+from ..exceptions import ConnectionLost, InvalidHandler
 from ..registry import Catalog
 from ..schema import SOURCE_PREFIX
-from .batch import Batch, Interrupted, StopBatch
+from .batch import Batch, HookFailed, Interrupted, StopBatch
+from .guard import TransactionGuard
 from .inbox import read_again
 from .store import Store
 from .store.claim import Claim
@@ -59,32 +61,47 @@ class LocalDelivery:
                 time.sleep(random.uniform(0, 0.005 * 2**reruns))
 
     def _transact(self, store: Store, claim: Claim, row_id: int, envelope: Envelope) -> None:
-        connection = store.connection
-        session = None
+        connection, started = store.connection, time.monotonic()
+        guard = TransactionGuard(connection, "The handler")
+        session, committed = None, False
+
+        def note_commit() -> None:
+            nonlocal committed
+            committed = True
+
         try:
+            lock_early = self._needs_early_lock(store)
+            address = store.dialect.row_address(connection, row_id) if lock_early else ""
             with atomic(using=connection.alias):
-                if self._lock_early is None:
-                    self._lock_early = store.dialect.needs_early_lock(connection)
-                if self._lock_early and not lock_row(store, claim, row_id):
+                if address and not lock_row(store, claim, row_id, address):
+                    # The lease was renewed in between.
+                    address = ""
+                if lock_early and not address and not lock_row(store, claim, row_id):
                     raise StopBatch
-                session = connection.connection
-                self._run_handlers(store, envelope)
-                if connection.needs_rollback:
-                    raise TransactionManagementError(
-                        "The handler returned from a broken transaction, so its writes were rolled back."
-                        " To catch a database error, put the statement in a transaction.atomic() of its own."
-                    )
-                if not acknowledge(store, claim, row_id):
+                connection.on_commit(note_commit)
+                with guard:
+                    session = connection.connection
+                    self._run_handlers(store, envelope)
+                    guard.check()
+                if not acknowledge(store, claim, row_id, address):
                     raise StopBatch
-        except (StopBatch, TransactionManagementError):
+        except StopBatch:
             raise
-        except Exception as error:
+        except BaseException as error:
+            if committed:
+                raise HookFailed from error
             if session is None:
                 raise StopBatch from error
             # Django replaces a connection on which it could not roll back.
             if connection.connection is not session:
-                raise Interrupted from error
+                _raise_lost_connection(store, error, guard.longest_pause, time.monotonic() - started)
             raise
+
+    def _needs_early_lock(self, store: Store) -> bool:
+        if self._lock_early is None:
+            with atomic(using=store.connection.alias):
+                self._lock_early = store.dialect.needs_early_lock(store.connection)
+        return self._lock_early
 
     def _run_handlers(self, store: Store, envelope: Envelope) -> None:
         if envelope.destination.startswith(SOURCE_PREFIX):
@@ -96,3 +113,19 @@ class LocalDelivery:
             result = handler.call(message, envelope) if handler.takes_envelope else handler.call(message)
             if result is not None and (inspect.isgenerator(result) or inspect.isasyncgen(result)):
                 raise InvalidHandler(f"{handler.place} returned a generator, which ran nothing. Remove the yield.")
+
+
+def _raise_lost_connection(store: Store, error: BaseException, longest_pause: float, duration: float) -> NoReturn:
+    """A handler that outlasted a server's timeout has failed. Any other loss is most likely not the row's fault."""
+    timeouts = []
+    with suppress(Error):
+        timeouts = store.dialect.session_timeouts(store.connection)
+    if passed := [each for each in timeouts if each.seconds <= (longest_pause if each.is_for_idling else duration)]:
+        names = " or ".join(f"{each.name} ({each.seconds:g} s)" for each in passed)
+        raise ConnectionLost(
+            f"The handler outlasted the database's {names}, so the server ended its session."
+            " Raise that setting for the dispatcher, or shorten the handler."
+        ) from error
+    lost = ConnectionLost("The database connection ended while the handler ran. The server's log may say why.")
+    lost.__cause__ = error
+    raise Interrupted from lost

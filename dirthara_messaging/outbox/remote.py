@@ -7,7 +7,7 @@ from contextvars import Context
 
 from .. import tracing
 from ..envelope import Envelope
-from ..registry.handlers import finish
+from ..registry.event_loop import finish
 from ..transports import Transport
 from .batch import Batch
 
@@ -65,10 +65,6 @@ def _send_wave(batch: Batch, transport: Transport, rows: list[int], traced: bool
     except BaseException as error:
         outcomes = [error] * len(rows)
     for index, envelope, outcome in zip(rows, envelopes, outcomes, strict=False):
-        if envelope.key in batch.blocked_keys:
-            continue
-        if outcome is None:
-            batch.delivered.append(index)
-        else:
+        if envelope.key not in batch.blocked_keys:
             batch.record(index, outcome)
     batch.blocked_keys.update(envelope.key for envelope in envelopes[len(outcomes) :] if envelope.key)

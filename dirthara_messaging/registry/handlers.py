@@ -2,18 +2,17 @@
 
 import inspect
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import cached_property, partial
 from types import SimpleNamespace, UnionType
 from typing import Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
-
-from asgiref.sync import async_to_sync
 
 from .. import conf
 from ..conf.parse import short_name
 from ..exceptions import DuplicateHandler, InvalidHandler, InvalidMessageType, dotted
 from ..routing import require_message_type
 from ..schema import LOCAL, PROJECTION_PREFIX
+from .event_loop import finish
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])
 
@@ -93,17 +92,6 @@ def _binds(signature: inspect.Signature, count: int) -> bool:
     except TypeError:
         return False
     return True
-
-
-def finish(result: Any) -> Any:
-    """Run an `async def`'s result to its end. Its ORM calls come back to this thread and transaction."""
-    if result is not None and inspect.isawaitable(result):
-        return async_to_sync(_wait_for)(result)
-    return result
-
-
-async def _wait_for(awaitable: Awaitable[Any]) -> Any:
-    return await awaitable
 
 
 class Registration(NamedTuple):

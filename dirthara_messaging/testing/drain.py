@@ -56,7 +56,7 @@ def _drain(store: Store, destination: Destination, sent: list[Envelope]) -> bool
     if claim is None:
         return claimer.made_way
     batch = Batch(claim, destination)
-    if batch.is_decided(store):
+    if batch.fail_if_it_crashed_alone():
         pass
     elif destination.is_local:
         # In a TestCase nothing commits, so what a commit would do is done here.

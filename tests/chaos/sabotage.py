@@ -7,12 +7,7 @@ _OUTBOX = "dirthara_messaging.outbox"
 
 def fencing():
     """A dispatcher that has lost its lease neither notices nor is refused."""
-
-    def touch(store, claim, row_id, change, **_):
-        store.run(f"UPDATE {store.dialect.table()} SET {change} WHERE id = {row_id}")
-        return True
-
-    patch(f"{_OUTBOX}.store.settle._touch", touch).start()
+    patch(f"{_OUTBOX}.store.settle._runnable", lambda store, claim, row_id: f"id = {row_id}").start()
     patch(f"{_OUTBOX}.store.settle._ours", lambda store, claim, ids: store.dialect.among(ids)).start()
     patch(f"{_OUTBOX}.batch.Batch.begin", lambda batch, rows: True).start()
 

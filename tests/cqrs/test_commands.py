@@ -207,7 +207,7 @@ def test_using_chooses_the_database_of_the_transaction_the_key_and_the_events(co
 
 
 @pytest.mark.django_db(transaction=True)
-def test_a_key_adds_two_statements_and_the_bus_none():
+def test_a_key_adds_two_statements_and_the_bus_only_mysqls_savepoint():
     def statements(action):
         with CaptureQueriesContext(connection) as queries:
             action()
@@ -217,7 +217,7 @@ def test_a_key_adds_two_statements_and_the_bus_none():
     def by_hand():
         event_bus.dispatch(Placed(Order.objects.create().id))
 
-    base = statements(by_hand)
+    base = statements(by_hand) + (2 if connection.vendor == "mysql" else 0)
     assert statements(lambda: command_bus.dispatch(PlaceOrder(None))) == base
     assert statements(lambda: command_bus.dispatch(PlaceOrder("a"))) == base + 2
     with transaction.atomic():

@@ -3,13 +3,15 @@
 import signal
 
 import pytest
+from django.core.management import call_command
 from django.db import connection
 
-from dirthara_messaging.outbox.batch import MAX_ABANDONED
 from dirthara_messaging.testing.factories import OutboxMessageFactory
+from tests.support.commands import manage
 from tests.support.outbox import commit, effects, rows, wait_for_deliveries
 from tests.support.waiting import wait_until
 from tests.testapp.messages import Job, Parcel
+from tests.testapp.models import Effect
 
 
 @pytest.mark.slow
@@ -132,10 +134,77 @@ def test_a_message_that_kills_the_process_fails_alone(broker, configure, spawn, 
 
     wait_until(restart_until_done, timeout=120)
 
-    assert len(started) <= MAX_ABANDONED + 1
+    assert len(started) <= 6
     assert "MessageAbandoned" in rows.failed().get().last_error
     assert set(rows.delivered().values_list("attempts", flat=True)) == {1}
     assert sorted([*set(broker.numbers), *effects()]) == [0, 1, 2, 3, 5, 6, 7, 8, 9]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [Job, Parcel])
+def test_a_slow_abandoned_row_delays_no_other_and_is_not_blamed_for_anothers_crashes(
+    broker, configure, spawn, tmp_path, kind
+):
+    destinations = {name: broker.destination() for name in ("remote", "slow", "other")}
+    configure(LEASE_SECONDS=1, DESTINATIONS=destinations)
+    entered, gate, armed = tmp_path / "entered", tmp_path / "gate", tmp_path / "armed"
+    script = f"touch {entered}, wait {gate}"
+    slow = OutboxMessageFactory(message=Parcel(0, script), destination="slow", stale=True, claims=4)
+    dispatcher = spawn("outbox_dispatch")
+    wait_until(entered.exists)
+
+    OutboxMessageFactory(message=Parcel(1), destination="other", stale=True)
+    wait_for_deliveries(1, timeout=20)
+    commit([kind(2, f"touch {armed}, crash")])
+    assert (dispatcher.wait(30), armed.exists()) == (1, True)
+
+    rows.filter(payload__contains="crash").delete()
+    gate.touch()
+    spawn("outbox_dispatch")
+    wait_for_deliveries(2)
+    assert rows.delivered().get(pk=slow.pk).attempts == 1
+
+
+def test_crashes_beside_other_work_never_fail_a_row(transactional_db):
+    OutboxMessageFactory(message=Job(1), stale=True, claims=50)
+    call_command("outbox_dispatch", once=True, verbosity=0)
+    assert effects() == [1]
+
+
+def test_a_row_whose_handler_committed_before_a_crash_is_delivered_and_can_be_replayed(configure, spawn, tmp_path):
+    configure(LEASE_SECONDS=1)
+    entered, gate = tmp_path / "entered", tmp_path / "gate"
+    commit([Job(number, f"touch {entered}, wait {gate}" if number == 57 else "") for number in range(100)], key="k")
+    doomed = spawn("outbox_dispatch")
+    wait_until(entered.exists)
+    doomed.kill()
+    doomed.wait()
+    gate.touch()
+    assert rows.delivered().count() == len(effects()) == 57
+
+    Effect.objects.all().delete()
+    assert manage("outbox_replay", "--destination", "local", "--json").json["count"] == 57
+    spawn("outbox_dispatch")
+
+    wait_for_deliveries(100)
+    assert effects() == list(range(100))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [Parcel, pytest.param(Job, marks=pytest.mark.only_on("postgresql", "mysql"))])
+def test_a_slow_send_holds_up_no_batch_mate(broker, configure, spawn, tmp_path, kind):
+    configure(CONCURRENCY=2)
+    gate = tmp_path / "gate"
+    commit(kind(number, f"wait {gate}" if number == 300 else "") for number in range(600))
+    spawn("outbox_dispatch")
+
+    wait_for_deliveries(599, timeout=30)
+    wait_until(lambda: rows.filter(lease_token__isnull=False).count() == 1)
+    gate.touch()
+
+    wait_for_deliveries(600)
+    assert sorted(broker.numbers + effects()) == list(range(600))
+    assert not rows.exclude(attempts=1)
 
 
 def test_a_stop_finishes_the_send_under_way_and_releases_the_rest_unspent(broker, spawn, tmp_path):

@@ -71,10 +71,6 @@ def ask_for_rollback():
     transaction.set_rollback(True)
 
 
-def close_the_connection():
-    connection.close()
-
-
 def leave_the_interpreter():
     raise SystemExit(0)
 
@@ -102,7 +98,6 @@ def raising(error):
         (swallow_orm_error, "broken transaction"),
         (break_deferred_foreign_key, "IntegrityError"),
         (ask_for_rollback, "broken transaction"),
-        (close_the_connection, "broken transaction"),
         (leave_the_interpreter, "SystemExit"),
         (return_a_generator, "ran nothing"),
         (raising(ValueError("a\0b\ud800")), r"ValueError: a\x00b\ud800"),

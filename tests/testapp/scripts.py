@@ -8,6 +8,8 @@ from django.db import connection
 
 from dirthara_messaging.transports import PermanentFailure, RetryLater, TransportUnavailable
 
+from . import habits
+
 
 def follow(script, envelope):
     for step in filter(None, script.split(",")):
@@ -32,6 +34,9 @@ def follow(script, envelope):
             raise RetryLater(float(argument))
         elif verb == "outage":
             raise TransportUnavailable("scripted outage")
+        elif verb == "habit":
+            name, _, argument = argument.partition(" ")
+            getattr(habits, name)(*argument.split())
         elif verb == "crash":
             os._exit(1)
         elif verb == "exit":

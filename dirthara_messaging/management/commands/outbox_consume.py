@@ -6,11 +6,11 @@ from django.db import connections
 from ...conf.parse import POLICY
 from ...outbox.consumer import Consumer
 from ...registry import get_catalog
-from ..base import MessagingCommand, argument
-from ..service import add_heartbeat_option, running
+from ..base import argument
+from ..service import ServiceCommand, add_heartbeat_option
 
 
-class Command(MessagingCommand):
+class Command(ServiceCommand):
     help = "Store a source's messages as rows, for outbox_dispatch to handle, until stopped by SIGTERM or Ctrl-C."
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -36,7 +36,7 @@ class Command(MessagingCommand):
         say = self.stdout.write if options["verbosity"] else lambda text: None
         totals = consumer.totals
         try:
-            with running(options, consumer.request_stop, lambda: sum(totals.copy().values())) as tick:
+            with self.running(options, consumer.request_stop, lambda: sum(totals.copy().values())) as tick:
                 say(f"Consuming {consumer.source.name} into {consumer.alias}.")
                 self.stdout.flush()
                 consumer.run(tick)

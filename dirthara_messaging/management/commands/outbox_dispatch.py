@@ -12,11 +12,11 @@ from ...exceptions import dotted
 from ...outbox.dispatcher import Dispatcher
 from ...outbox.dispatcher.supervisor import GRACE_SECONDS
 from ...registry import Catalog, get_catalog
-from ..base import MessagingCommand, argument
-from ..service import add_heartbeat_option, running
+from ..base import argument
+from ..service import ServiceCommand, add_heartbeat_option
 
 
-class Command(MessagingCommand):
+class Command(ServiceCommand):
     help = "Deliver the outbox's messages until stopped by SIGTERM or Ctrl-C."
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -63,13 +63,14 @@ class Command(MessagingCommand):
         )
 
     def handle(self, *args: Any, **options: Any) -> None:
+        self.grace = options["grace"]
         dispatcher = Dispatcher(
             _with_batch_size(get_catalog(), options["batch_size"]),
             destinations=_listed(options["destination"]),
             databases=_listed(options["database"]),
             worker_id=options["worker_id"],
             once=options["once"],
-            grace=options["grace"],
+            grace=self.grace,
         )
         if any(connections[alias].in_atomic_block for alias in dispatcher.aliases):
             raise CommandError(
@@ -83,7 +84,7 @@ class Command(MessagingCommand):
         try:
             with (
                 _metrics(options["metrics_host"], port) if port else nullcontext(),
-                running(options, dispatcher.request_stop, lambda: totals["delivered"]) as tick,
+                self.running(options, dispatcher.request_stop, lambda: totals["delivered"]) as tick,
             ):
                 if verbose:
                     self._introduce(dispatcher)

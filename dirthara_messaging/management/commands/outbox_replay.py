@@ -54,7 +54,9 @@ class Command(ChosenRowsCommand):
 
     def ask(self, foreseen: Tally) -> None:
         if sys.stdin.isatty():
-            self.confirm(tally_lines(foreseen), f"This sends {counted(foreseen.total())}, and their handlers run.")
+            newer = "" if self.options["to"] else " Matching rows of the same keys that arrive meanwhile go again too."
+            warning = f"This sends {counted(foreseen.total())}, and their handlers run.{newer}"
+            self.confirm(tally_lines(foreseen), warning)
 
     def _give(self, aliases: list[str], to: str) -> None:
         destinations = get_catalog().destinations

@@ -44,13 +44,17 @@ class Database:
         self._lock = threading.Lock()
 
     def cut_silent_links(self) -> None:
-        """For the watchdog. A handler's statement may take any time, so its link is judged by the others."""
+        """For the watchdog. A handler's statement may take any time, so its link is judged by the one for leases.
+
+        The others say nothing about it: their statements can be slow on a database that works.
+        """
         for link in (link for pool in self.pools for link in pool.links if not link.for_handlers):
             link.cut_if_silent()
-            if link.timed_out:
-                link.timed_out = False
-                for each in self.handlers.links:
-                    self.dialect.stop_waiting(each.store.connection)
+        (renewing,) = self.upkeep.links
+        if renewing.timed_out:
+            renewing.timed_out = False
+            for each in self.handlers.links:
+                self.dialect.stop_waiting(each.store.connection)
 
     def failed(self, error: Error) -> float:
         """Note the error, and return how long to pause before trying again."""

@@ -3,13 +3,16 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
+from typing import Any
 
 from django.db import Error, connections
+from django.db.backends.signals import connection_created
 
 from ..store import Store
+from ..store.dialects import Connection
 
 # SQLite's waiting writers look for the lock every 100 ms and give up after 5 s, so they are left such a gap.
 _WRITER_GAP_SECONDS = 0.11
@@ -35,6 +38,21 @@ class Link:
         self.used_at = time.monotonic()
         # Set when the server left a call unanswered, until the watchdog has seen it.
         self.timed_out = False
+        connection_created.connect(self._prepare)
+        if not self.for_handlers:
+            connection.execute_wrappers.append(self._note_statement)
+
+    def _prepare(self, connection: Connection, **_: object) -> None:
+        """Also after a handler's on_commit hook has closed the connection, and Django has opened it again."""
+        if connection is self.store.connection:
+            self.store.dialect.remember_session(connection.connection)
+            if sql := self.store.dialect.session_settings(self.store.patience, self.store.handler_seconds):
+                self.store.run(sql)
+
+    def _note_statement(self, execute: Callable[..., Any], *arguments: object) -> Any:
+        # A long transaction whose statements are answered is not silent.
+        self.busy_since = self.busy_since and time.monotonic()
+        return execute(*arguments)
 
     @contextmanager
     def use(self) -> Iterator[Store]:
@@ -43,11 +61,7 @@ class Link:
         connection = self.store.connection
         self.busy_since = time.monotonic()
         try:
-            if connection.connection is None:
-                connection.ensure_connection()
-                self.store.dialect.remember_session(connection.connection)
-                if sql := self.store.dialect.session_settings(self.store.patience, self.store.handler_seconds):
-                    self.store.run(sql)
+            connection.ensure_connection()
             yield self.store
         except Error as error:
             if not self.store.dialect.is_conflict(error):

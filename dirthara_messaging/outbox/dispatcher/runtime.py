@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from django.db import connections
 
 from ...registry import Catalog
+from .trials import Trials
 
 
 @dataclass
@@ -21,8 +22,7 @@ class Runtime:
     finished: threading.Event = field(default_factory=threading.Event)
     # Wakes the supervisor. A SimpleQueue is safe to use from a signal handler.
     bell: SimpleQueue[None] = field(default_factory=SimpleQueue)
-    # Held while an abandoned row runs, so that a crash is charged to one row only.
-    quarantine: threading.Lock = field(default_factory=threading.Lock)
+    trials: Trials = field(default_factory=Trials)
     # "delivered", "retried", "failed", and "claims" that did any work.
     totals: Counter[str] = field(default_factory=Counter)
     fatal: BaseException | None = None

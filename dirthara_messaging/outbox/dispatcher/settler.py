@@ -21,6 +21,8 @@ class Settler:
         self.outage = outage
         # The batch that is being settled in the background. All of its rows were delivered.
         self.behind: Batch | None = None
+        # Rows that were split from the batch under way, and are being settled.
+        self.parts: list[Batch] = []
         self._thread: threading.Thread | None = None
         self._woke_rows = False
 
@@ -32,6 +34,12 @@ class Settler:
             self._thread.join(_HEAD_START_SECONDS)
         else:
             self._settle(batch)
+
+    def settle_part(self, part: Batch) -> None:
+        self.parts.append(part)
+        self.outage.judge(part)
+        self._settle(part)
+        self.parts.remove(part)
 
     def wait(self) -> bool:
         """Wait for the background, and say whether there was anything to wait for."""
@@ -62,13 +70,17 @@ class Settler:
                     return
         self._woke_rows |= bool(batch.settlement.woken)
         self.report(batch)
-        self.behind = None
+        for reported in batch.errors.values():
+            _drop_frames(reported)
+        if batch is self.behind:
+            self.behind = None
 
     def report(self, batch: Batch) -> None:
         settlement = batch.settlement
-        failed = sum(failure.retry_in is None for failure in settlement.failures.values())
+        waits = [failure.retry_in for failure in settlement.failures.values() if failure.is_charged]
+        failed = waits.count(None)
         self.database.runtime.count(
-            claims=1, delivered=settlement.delivered, failed=failed, retried=len(settlement.failures) - failed
+            claims=1, delivered=settlement.delivered, failed=failed, retried=len(waits) - failed
         )
         batch.report(self.database.alias)
 
@@ -79,3 +91,12 @@ class Settler:
         elif self.outage.since is None and self.outage.may_be_recorded and (batch.delivered or batch.errors):
             store.record_recovery(batch.destination.name)
             self.outage.may_be_recorded = False
+
+
+def _drop_frames(error: BaseException | None) -> None:
+    """Frames that refer back to their error would wait for the garbage collector, with all their variables."""
+    if error is not None and error.__traceback__ is not None:
+        error.__traceback__ = None
+        members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+        for other in (error.__cause__, error.__context__, *members):
+            _drop_frames(other)

@@ -1,16 +1,20 @@
-"""One destination on one database: its workers, started as work appears, and their sleep."""
+"""One destination on one database: its workers, which start as work appears and end when they have been idle."""
 
 import logging
 import threading
 
 from ...conf import Destination
+from ...registry.event_loop import using_shared_loop
 from ..local import UNKNOWN_NAME_REMEDY, scope_of
 from ..store import Store, survey
+from ..store.claim import Claimer
 from .database import Database
 from .outage import Outage
 from .worker import Worker
 
 logger = logging.getLogger("dirthara_messaging")
+
+IDLE_SECONDS = 60
 
 
 class Station:
@@ -22,6 +26,8 @@ class Station:
         self.outage = Outage(f'The destination "{destination.name}"', once=self.runtime.once)
         self.workers: list[Worker] = []
         self.threads: list[threading.Thread] = []
+        # Those of workers that have ended. They remember where keys' rows begin.
+        self._claimers: list[Claimer] = []
         self._condition = threading.Condition()
         self._called = False
         self._asleep = 0
@@ -50,6 +56,10 @@ class Station:
                 name = f"outbox {self.database.alias} {self.destination.name} {len(self.threads) + 1}"
                 self.threads.append(self.runtime.spawn(name, self._run_worker))
 
+    def release_batch_mates(self) -> None:
+        for worker in list(self.workers):
+            worker.release_batch_mates(self._call_for_help)
+
     def mention_unknown_rows(self, store: Store) -> None:
         """Say once for each name that its rows are left to newer code, which would otherwise look like idling."""
         if not self.destination.is_local:
@@ -66,26 +76,40 @@ class Station:
             )
 
     def _run_worker(self) -> None:
-        worker = Worker(self.database, self.destination, self.scope, self.outage)
+        with self._condition:
+            claimer = self._claimers.pop() if self._claimers else self._new_claimer()
+        worker = Worker(self.database, self.destination, claimer, self.outage)
         self.workers.append(worker)
         try:
-            while self._sleep():
-                while not self.runtime.stopping.is_set() and worker.step(self._call_for_help):
-                    pass
-                worker.rest()
+            with using_shared_loop():
+                while self._sleep(worker):
+                    while not self.runtime.stopping.is_set() and worker.step(self._call_for_help):
+                        pass
+                    worker.rest()
         finally:
             worker.close()
+
+    def _new_claimer(self) -> Claimer:
+        runtime = self.runtime
+        return Claimer(
+            self.scope, runtime.catalog.settings.service, runtime.worker_id, self.destination.policy.lease_seconds
+        )
 
     def _call_for_help(self) -> None:
         if self.has_room:
             self.wake()
 
-    def _sleep(self) -> bool:
+    def _sleep(self, worker: Worker) -> bool:
+        """Say whether the worker has been called. If not, it ends."""
         with self._condition:
             self._asleep += 1
             if self.runtime.once:
                 self.runtime.bell.put(None)
-            self._condition.wait_for(lambda: self._called or self.runtime.stopping.is_set())
+            woken = self._condition.wait_for(lambda: self._called or self.runtime.stopping.is_set(), IDLE_SECONDS)
             self._asleep -= 1
             self._called = False
-            return not self.runtime.stopping.is_set()
+            if not woken:
+                self.threads.remove(threading.current_thread())
+                self.workers.remove(worker)
+                self._claimers.append(worker.claimer)
+            return woken and not self.runtime.stopping.is_set()

@@ -22,6 +22,7 @@ from .database import Database
 from .listener import listen
 from .maintenance import prepare_once, tidy
 from .plan import served_destinations
+from .polling import poll
 from .pool import Link
 from .runtime import Runtime
 from .station import Station
@@ -60,6 +61,7 @@ class Dispatcher:
         self._stations = [Station(database, each) for database in self._databases for each in self.destinations]
         self._chores: list[threading.Thread] = []
         self._started: list[Database] = []
+        self._polling: set[Database] = set()
         self._stop_requests = 0
         self._claims_at_last_round = -1
 
@@ -117,18 +119,28 @@ class Dispatcher:
             self.runtime.bell.get(timeout=seconds)
 
     def _is_drained(self) -> bool:
-        """True after a round in which every station looked and none found anything, as handlers may publish."""
-        if not all(station.is_idle for station in self._stations):
+        """True after a round in which nothing was found, as handlers may publish."""
+        if self._polling or not all(station.is_idle for station in self._stations):
             return False
         claims = self.runtime.totals["claims"]
         if claims == self._claims_at_last_round:
             return True
         self._claims_at_last_round = claims
-        for station in self._stations:
-            if station.outage.since is None:
-                station.wake()
-        self.runtime.bell.put(None)
+        self._polling = set(self._databases)
+        for database in self._databases:
+            self.runtime.spawn(f"outbox {database.alias} poll", partial(self._poll_once, database))
         return False
+
+    def _poll_once(self, database: Database) -> None:
+        """On a thread, so that this one can cut a connection that is silent."""
+        while not self.runtime.stopping.is_set():
+            try:
+                poll(database, [each for each in self._stations if each.database is database and not each.outage.since])
+                break
+            except Error as error:
+                self.runtime.stopping.wait(database.failed(error))
+        self._polling.remove(database)
+        self.runtime.bell.put(None)
 
     def _working(self) -> Iterator[tuple[Worker, Batch]]:
         for station in self._stations:
@@ -139,6 +151,8 @@ class Dispatcher:
     def _watch(self) -> None:
         for database in self._databases:
             database.cut_silent_links()
+        for station in self._stations:
+            station.release_batch_mates()
         for _, batch in self._working():
             limit = batch.destination.policy.send_timeout
             if (flight := batch.in_flight) and time.monotonic() - flight[0] > limit and not batch.overran:
@@ -173,7 +187,7 @@ class Dispatcher:
         _join(releases, _RELEASE_SECONDS)
         runtime.finished.set()
         _join(
-            [*self._chores, *(thread for station in self._stations for thread in station.threads)],
+            [*self._chores, *(thread for station in self._stations for thread in list(station.threads))],
             0.5 if releases else 1.5,
         )
         for database in self._databases:

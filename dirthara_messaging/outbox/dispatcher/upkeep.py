@@ -41,7 +41,7 @@ def _renew_leases(database: Database, station: Station) -> None:
         if batch.valid_until - time.monotonic() < seconds * 2 / 3:
             with database.upkeep.borrow() as store:
                 started = time.monotonic()
-                if renew(store, batch.claim, seconds):
+                if renew(store, batch.own_claim, seconds):
                     batch.valid_until = started + seconds
                 else:
                     batch.deadline = 0

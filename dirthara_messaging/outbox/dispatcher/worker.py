@@ -13,7 +13,6 @@ from ..local import LocalDelivery
 from ..remote import pipelines, send_remotely
 from ..store import Store
 from ..store.claim import Claim, Claimer
-from ..store.due import Scope
 from .database import Database
 from .outage import Outage
 from .pace import Pace
@@ -21,17 +20,16 @@ from .settler import Settler
 
 # From this size on, settling a batch takes long enough to be worth a thread.
 _OVERLAP_ROWS = 50
+_SLOW_SEND_SECONDS = 1.0
 
 
 class Worker:
-    def __init__(self, database: Database, destination: Destination, scope: Scope, outage: Outage) -> None:
+    def __init__(self, database: Database, destination: Destination, claimer: Claimer, outage: Outage) -> None:
         self.database = database
         self.runtime = runtime = database.runtime
         self.destination = destination
         self.outage = outage
-        self.claimer = Claimer(
-            scope, runtime.catalog.settings.service, runtime.worker_id, destination.policy.lease_seconds
-        )
+        self.claimer = claimer
         self.transport = None if destination.is_local else build_transport(destination)
         self.local = LocalDelivery(runtime.catalog)
         self.pace = Pace(destination.policy, pipelined=self.transport is not None and pipelines(self.transport))
@@ -44,11 +42,12 @@ class Worker:
     @property
     def batches(self) -> list[Batch]:
         """Those not yet settled, for the threads that renew leases and watch for overruns."""
-        return [batch for batch in (self._batch, self.settler.behind) if batch]
+        return [batch for batch in (self._batch, self.settler.behind, *self.settler.parts) if batch]
 
     def step(self, call_for_help: Callable[[], None]) -> bool:
         """Work one batch, and say whether to look for another at once."""
         try:
+            self.runtime.trials.wait()
             with ExitStack() as stack:
                 if self.destination.is_local:
                     # The connection comes first, so that no rows are hoarded while waiting for one.
@@ -66,7 +65,7 @@ class Worker:
         return True
 
     def _claim(self, stack: ExitStack) -> Claim | None:
-        outage, quarantine = self.outage, self.runtime.quarantine
+        outage = self.outage
         if self.runtime.stopping.is_set() or outage.is_paused:
             return None
         probing = outage.since is not None
@@ -74,11 +73,6 @@ class Worker:
             if not outage.probing.acquire(blocking=False):
                 return None
             stack.callback(outage.probing.release)
-
-        def admit() -> bool:
-            if admitted := quarantine.acquire(blocking=False):
-                stack.callback(quarantine.release)
-            return admitted
 
         if self.settler.has_woken_rows():
             self.claimer.scope.horizon.drop()
@@ -88,39 +82,56 @@ class Worker:
             if probing:
                 claim = outage.claim_probe(self.claimer, store)
             else:
-                claim = self.claimer.claim(store, self.pace.limit, admit=admit, after=behind.claim if behind else None)
+                claim = self.claimer.claim(store, self.pace.limit, after=behind.claim if behind else None)
         self.database.worked()
         if self.claimer.made_way:
             self.runtime.count(claims=1)
         return claim
 
     def _work(self, claim: Claim) -> None:
-        policy, started = self.destination.policy, time.monotonic()
-        self._batch = batch = Batch(
-            claim, self.destination, claim.leased_at + policy.lease_seconds, started + 4 * self.pace.budget
-        )
-        decided = False
+        started = time.monotonic()
+        deadline = float("inf") if claim.abandoned else started + 4 * self.pace.budget
+        valid_until = claim.leased_at + self.destination.policy.lease_seconds
+        self._batch = batch = Batch(claim, self.destination, valid_until, deadline, on_error=self._settle_finished)
         if claim.abandoned:
             # Should this row kill the process, it takes no other along.
             self.settler.wait()
-            with self.database.claims.borrow() as store:
-                decided = batch.is_decided(store)
-        if not decided and not self.runtime.stopping.is_set():
-            self._send(batch)
-            self.pace.observe(len(batch.delivered) + len(batch.errors), time.monotonic() - started)
+        if not batch.fail_if_it_crashed_alone() and not self.runtime.stopping.is_set():
+            with self.runtime.trials.sending(batch, self.database.claims):
+                self._send(batch)
+            self.pace.observe(batch.answered, time.monotonic() - started)
             self.outage.judge(batch)
         if batch.taken_over:
             return
+        lost = batch.stopped_by and _database_error(batch.stopped_by)
         complete = len(batch.delivered) == len(claim.ids)
         self.settler.settle(batch, in_background=complete and self._overlaps and len(claim.ids) >= _OVERLAP_ROWS)
-        if len(batch.delivered) + len(batch.errors) < len(claim.ids):
+        if batch.answered < len(claim.ids):
             # The rest were released behind the position.
             self.claimer.rewind()
         # As at the end of a request, for the connections that user code opened.
         connections.close_all()
-        if batch.stopped_by and isinstance(error := batch.stopped_by.__cause__, Error):
+        if lost:
             # This also drops the pool's other connections, or each would interrupt the same row in turn.
-            raise error
+            raise lost
+
+    def _settle_finished(self, batch: Batch) -> None:
+        """An error keeps its frames and all their variables, so it is not kept until the end of the batch."""
+        self.settler.settle_part(batch.split_finished())
+
+    def release_batch_mates(self, call_for_help: Callable[[], None]) -> None:
+        """For the supervisor: do not let one slow send hold up the other rows of its batch."""
+        batch = self._batch
+        # On SQLite nothing can be written while a handler runs.
+        if batch is None or (self.destination.is_local and self.database.dialect.has_one_writer):
+            return
+        if part := batch.split_from_slow_send(_SLOW_SEND_SECONDS):
+
+            def settle() -> None:
+                self.settler.settle_part(part)
+                call_for_help()
+
+            self.runtime.spawn("outbox settle", settle)
 
     def _send(self, batch: Batch) -> None:
         alias = self.database.alias
@@ -146,3 +157,8 @@ class Worker:
         self.settler.wait()
         if self.transport is not None:
             self.transport.close()
+
+
+def _database_error(stop: BaseException) -> Error | None:
+    cause = stop.__cause__
+    return cause if cause is None or isinstance(cause, Error) else _database_error(cause)

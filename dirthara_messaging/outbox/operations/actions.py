@@ -17,6 +17,7 @@ from ...models import OutboxMessage, OutboxMessageQuerySet
 from .. import wakeup
 from ..databases import require_outbox_alias
 from ..store import Store, repair
+from .overtakers import overtaken_lanes, replay_later_rows
 
 _T = TypeVar("_T")
 
@@ -32,6 +33,7 @@ class Row(NamedTuple):
     message_id: UUID
     destination: str
     name: str
+    lane: int | None
 
 
 # Called after each batch has committed, with the rows that it changed. They share a destination.
@@ -55,14 +57,31 @@ class Action:
         dry_run: bool = False,
         on_batch: OnBatch | None = None,
         limit: int | None = None,
+        matching: OutboxMessageQuerySet | None = None,
     ) -> int:
-        """Change the rows that fit, pass over the others, and return how many changed."""
+        """Change the rows that fit, pass over the others, and return how many changed.
+
+        `matching` is the same selection with the rows that came since, if `rows` leaves those out. A replay takes
+        those of them that have overtaken a replayed row of their key.
+        """
         store, count = store_of(rows), 0
-        for batch in self._batches(self.fitting(rows), limit):
-            changed = batch if dry_run else self._apply(store, batch)
-            count += len(changed)
+        # Destination -> lane -> row id.
+        last_replayed: defaultdict[str, dict[int, int]] = defaultdict(dict)
+
+        def note(changed: list[Row]) -> int:
             if changed and on_batch:
                 on_batch(changed)
+            return len(changed)
+
+        for batch in self._batches(self.fitting(rows), limit):
+            changed = batch if dry_run else self._apply(store, batch)
+            count += note(changed)
+            if self.change is repair.REPLAY and not dry_run:
+                last_replayed[batch[0].destination] |= {row.lane: row.id for row in changed if row.lane is not None}
+        for destination, last in last_replayed.items():
+            if last and count != limit:
+                later = self.fitting(rows if matching is None else matching).filter(destination=destination)
+                count += sum(map(note, _replay_overtakers(store, later, destination, last)))
         return count
 
     def _apply(self, store: Store, batch: list[Row]) -> list[Row]:
@@ -86,6 +105,16 @@ replay = Action(repair.REPLAY)
 # Were a key's first row to go first, a dispatcher could send the next before its turn to be discarded came.
 discard = Action(repair.DISCARD, newest_first=True)
 recover = Action(repair.RECOVER)
+
+
+def _replay_overtakers(
+    store: Store, rows: OutboxMessageQuerySet, destination: str, last_replayed: dict[int, int]
+) -> Iterator[list[Row]]:
+    for lanes in overtaken_lanes(rows, last_replayed):
+        ids = patiently(store, partial(replay_later_rows, store, rows, destination, lanes))
+        wakeup.notify(store, [destination])
+        for start in range(0, len(ids), BATCH_ROWS):
+            yield from pages(OutboxMessage.objects.using(rows.db).filter(id__in=ids[start : start + BATCH_ROWS]))
 
 
 def store_of(rows: OutboxMessageQuerySet) -> Store:

@@ -14,6 +14,10 @@ from .store import Store
 _decode = msgspec.json.Decoder(dict[int, list[int]]).decode
 
 
+def listed_ids(listed: str) -> set[int]:
+    return set(chain.from_iterable(_decode(listed or "{}").values()))
+
+
 class Busy:
     def __init__(self, store: Store, listed: str, finished_token: int | None) -> None:
         """`listed` is the destination's `keyed_claims`. Those that were settled since drop out."""

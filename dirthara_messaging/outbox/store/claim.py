@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -46,7 +46,6 @@ class _Wish(NamedTuple):
     window: int
     only: str
     avoid: Collection[int]
-    admit: Callable[[], bool]
     # An SQL condition that leaves out rows which are as good as gone.
     remaining: str
     # The claim that has those rows.
@@ -81,11 +80,10 @@ class Claimer:
         store: Store,
         limit: int,
         *,
-        admit: Callable[[], bool] = lambda: True,
         avoid: Collection[int] = (),
         after: Claim | None = None,
     ) -> Claim | None:
-        """Up to `limit` rows, none of those to `avoid`. An abandoned row is taken only if `admit` agrees.
+        """Up to `limit` rows, none of those to `avoid`.
 
         `after` is a claim whose rows have all arrived, though it is not yet settled: they block no lane.
         """
@@ -95,10 +93,11 @@ class Claimer:
         now = time.monotonic()
         if now > self._rescan_at:
             self.rewind()
-        remaining = f" AND COALESCE(lease_token, -1) <> {after.token}" if after else ""
+        # A row that a replay has taken back has no claims, and is not gone.
+        remaining = f" AND (COALESCE(lease_token, -1) <> {after.token} OR claims = 0)" if after else ""
         only = remaining + (f" AND NOT {store.dialect.among(avoid)}" if avoid else "")
         window = max(limit, HOLD_WINDOW) if self.made_way else limit
-        wish = _Wish(limit, window, only, avoid, admit, remaining, after)
+        wish = _Wish(limit, window, only, avoid, remaining, after)
         self._floors.prove(store)
         resumed = self._position is not None
         claim, choice = self._try(store, wish)
@@ -139,8 +138,6 @@ class Claimer:
                     # These are heads that wait, and a head cannot be held out of sight.
                     waiting = store.dialect.among([candidate[0] for candidate in candidates])
                     wish = wish._replace(window=max(wish.window, HOLD_WINDOW), only=f"{wish.only} AND NOT {waiting}")
-                elif choice.abandoned and not wish.admit():
-                    wish = wish._replace(only=f"{wish.only} AND claims = 0")
                 else:
                     if choice.held:
                         lanes.hold(store, choice.held)

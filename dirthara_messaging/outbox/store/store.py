@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db import Error, connections
 from django.db.transaction import atomic
 
 from ...exceptions import ConfigurationError, OutboxNotMigrated
-from ...schema import APP_LABEL, DESTINATION_TABLE, PUBLISHING_MIGRATION
+from ...schema import APP_LABEL, DESTINATION_TABLE, MAX_ERROR_LENGTH, PUBLISHING_MIGRATION
 from ..callers import inside
 from .dialects import DIALECTS, Connection
+
+_T = TypeVar("_T")
 
 
 def _nothing() -> None:
@@ -71,6 +73,18 @@ class Store:
                     cursor.execute("ROLLBACK")
                 raise
 
+    def write_text(self, write: Callable[[Callable[[str], str]], _T]) -> _T:
+        """Run a transaction that stores an error's text, which it must pass through the function that it is given.
+
+        If the connection or the database lacks one of the characters, it runs again with escapes in their place.
+        """
+        try:
+            return write(str)
+        except (Error, UnicodeError) as error:
+            if self.dialect.is_conflict(error) or not self.connection.is_usable():
+                raise
+        return write(lambda text: text.encode("ascii", "backslashreplace").decode()[:MAX_ERROR_LENGTH])
+
     def lock_destination(self, name: str, columns: str = "1") -> Any:
         """Until the transaction ends, nobody else claims, settles or repairs this destination's keyed rows.
 
@@ -83,13 +97,16 @@ class Store:
         return rows[0]
 
     def record_outage(self, name: str, error: str) -> None:
-        with self.transaction():
-            self.lock_destination(name)
-            self.run(
-                f"UPDATE {DESTINATION_TABLE} SET down_since = COALESCE(down_since, {self.dialect.now}),"
-                " last_error = %s WHERE name = %s",
-                [error, name],
-            )
+        def write(storable: Callable[[str], str]) -> None:
+            with self.transaction():
+                self.lock_destination(name)
+                self.run(
+                    f"UPDATE {DESTINATION_TABLE} SET down_since = COALESCE(down_since, {self.dialect.now}),"
+                    " last_error = %s WHERE name = %s",
+                    [storable(error), name],
+                )
+
+        self.write_text(write)
 
     def record_recovery(self, name: str) -> None:
         with self.transaction():

@@ -95,7 +95,7 @@ def test_sigterm_ends_it_promptly_while_the_server_is_away(broker, spawn):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("last_words", [None, b"claims = claims + 1", b"testapp_effect", b"SET delivered_at"])
+@pytest.mark.parametrize("last_words", [None, b"claims = claims + 1", b"testapp_effect", b"delivered_at IS NULL"])
 def test_it_gives_up_silent_connections_and_makes_new_ones(broker, proxy, dispatch_through_proxy, last_words):
     """When idle, in a claim that holds the destination's lock, in a handler, and just before the handler's commit."""
     dispatcher = dispatch_through_proxy()

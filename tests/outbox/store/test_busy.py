@@ -41,12 +41,13 @@ def test_replayed_rows_wait_and_other_keys_do_not(replayed, limit):
     assert deliver(claim(limit)) == [rows.latest("id").id]
     assert claim(limit) is None
     deliver(running)
-    assert deliver(claim(500)) == first
+    # The eleventh goes again, so that the key ends on it.
+    assert deliver(claim(500)) == first + running.ids
 
 
 def test_they_wait_no_longer_than_its_lease(replayed):
     repair.pass_time(Store(connection), 31)
-    assert claim(500).ids == replayed[0]
+    assert claim(500).ids == replayed[0] + replayed[1].ids
 
 
 @pytest.mark.only_on("postgresql", "mysql")

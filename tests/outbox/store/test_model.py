@@ -12,11 +12,13 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from dirthara_messaging.exceptions import ConnectionLost, dotted
 from dirthara_messaging.outbox.store import Store, floors, repair
 from dirthara_messaging.outbox.store.claim import Claimer
 from dirthara_messaging.outbox.store.due import Scope
 from dirthara_messaging.outbox.store.prune import Expired, prune_batch
 from dirthara_messaging.outbox.store.settle import Failure, acknowledge, renew, settle
+from dirthara_messaging.outbox.store.stranded import StrandedRows
 from tests.support.outbox import commit, rows
 from tests.testapp.messages import Parcel
 
@@ -63,7 +65,7 @@ class Machine(RuleBasedStateMachine):
         for row_id in rows.pending().values_list("id", flat=True):
             if model.is_takeable(row_id) and model.ahead_of(row_id):
                 model.rows[row_id].token = None
-        gone = model.held_by(after.token).keys() if after else set()
+        gone = {id_ for id_, row in model.held_by(after.token).items() if row.unsettled_claims} if after else set()
         if claim is None:
             assert set(model.available()) <= gone
             return None
@@ -111,13 +113,15 @@ class Machine(RuleBasedStateMachine):
 
     def _settle(self, claim, outcomes, keep=True):
         self.claims.remove(claim)
-        delays = {"failed": None, 0: 0, HOUR: HOUR}
+        lost = Failure(f"{dotted(ConnectionLost)}: error", 0)
+        failures = {"failed": Failure("error", None), 0: Failure("error", 0), HOUR: Failure("error", HOUR)}
+        failures["interrupted"] = lost
         settlement = settle(
             self.store,
             claim,
             [row_id for row_id, outcome in outcomes.items() if outcome == "delivered"],
-            {row_id: Failure("error", delays[outcome]) for row_id, outcome in outcomes.items() if outcome in delays},
-            {row_id: "error" for row_id, outcome in outcomes.items() if outcome == "interrupted"},
+            {row_id: failures[outcome] for row_id, outcome in outcomes.items() if outcome in failures},
+            [row_id for row_id, outcome in outcomes.items() if outcome == "interrupted"],
             keep=keep,
         )
         assert settlement.delivered == self.model.settle(claim.token, outcomes, keep)
@@ -140,6 +144,9 @@ class Machine(RuleBasedStateMachine):
         # The second more covers a clock that ticks in milliseconds.
         repair.pass_time(self.store, seconds + 1)
         self.model.now += seconds
+        if any(row.state == "delivered" and row.token is not None for row in self.model.rows.values()):
+            # Its dispatcher may never settle it, and so never wake the next row of its key.
+            StrandedRows(["remote"], self.store.lend).wake()
 
     @precondition(lambda machine: machine.model.rows)
     @rule(data=st.data(), action=st.sampled_from(["RETRY", "DISCARD", "SEND_NOW", "REPLAY", "RECOVER"]))
@@ -149,8 +156,12 @@ class Machine(RuleBasedStateMachine):
         self._repair(action, [ids[index] for index in chosen])
 
     def _repair(self, action, ids):
+        sent = {id_: row.unsettled_claims for id_, row in self.model.rows.items() if row.token in self.arrived}
         fitted = repair.apply(self.store, getattr(repair, action), "remote", ids)
         assert set(fitted) == {row_id for row_id in ids if self.model.repair(action, row_id)}
+        # A replay may miss rows that have all arrived, once their worker has made its next claim.
+        for row in rows.filter(id__in=sent, claims__gt=0):
+            self.model.rows[row.id].unsettled_claims = sent[row.id]
 
     @rule()
     def prune(self):

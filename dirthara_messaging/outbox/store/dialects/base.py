@@ -200,6 +200,10 @@ class Dialect(ABC):
         """The settings by which the server ends a session. Those that are turned off are left out."""
         return []
 
+    def row_address(self, connection: Connection, row_id: int) -> str:
+        """An `AND` term that finds the row without an index, until it is next changed. Empty where none is needed."""
+        return ""
+
     def limit_idling(self, seconds: float) -> str:
         """A true `AND` term by which the server ends this transaction once idle, where no session limit does."""
         return ""

@@ -170,5 +170,11 @@ class PostgreSQL(Dialect):
             )
             return [SessionTimeout(name, int(value) / 1000, "idle" in name) for name, value in cursor.fetchall()]
 
+    def row_address(self, connection: Connection, row_id: int) -> str:
+        # Under SERIALIZABLE, two handlers that read and then write one page of an index would conflict.
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT ctid::text FROM {MESSAGE_TABLE} WHERE id = {row_id}")
+            return "".join(f" AND ctid = '{address}'" for (address,) in cursor.fetchall())
+
     def limit_idling(self, seconds: float) -> str:
         return f" AND set_config('idle_in_transaction_session_timeout', '{math.ceil(seconds)}s', true) IS NOT NULL"

@@ -1,0 +1,58 @@
+"""One event loop for the process's life, so that async handlers can share a client."""
+
+import asyncio
+import inspect
+import os
+import threading
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from asgiref.sync import SyncToAsync, async_to_sync
+
+# By process id, since a fork leaves the loop's thread behind.
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+
+
+def finish(result: Any) -> Any:
+    """Run an `async def`'s result to its end. Its ORM calls come back to this thread and transaction."""
+    if result is not None and inspect.isawaitable(result):
+        with using_shared_loop():
+            return async_to_sync(_wait_for)(result)
+    return result
+
+
+async def _wait_for(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
+
+
+@contextmanager
+def using_shared_loop() -> Iterator[None]:
+    """On this thread, async_to_sync() uses the process's loop and not a new one for each call."""
+    # asgiref has no public way to say this. It is what it notes for the threads of an ASGI server, whose loop we keep.
+    noted = vars(SyncToAsync.threadlocal)
+    before = noted.copy()
+    if noted.get("main_event_loop_pid") != os.getpid() or not noted["main_event_loop"].is_running():
+        noted.update(main_event_loop=_shared_loop(), main_event_loop_pid=os.getpid())
+    try:
+        yield
+    finally:
+        noted.clear()
+        noted.update(before)
+
+
+def _shared_loop() -> asyncio.AbstractEventLoop:
+    if (loop := _loops.get(os.getpid())) is None:
+        new = asyncio.new_event_loop()
+        if (loop := _loops.setdefault(os.getpid(), new)) is new:
+            threading.Thread(target=_run, args=[loop], name="messaging event loop", daemon=True).start()
+        else:
+            new.close()
+    return loop
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    # One task's sys.exit() or loop.stop() must not strand the other handlers.
+    while not loop.is_closed():
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
