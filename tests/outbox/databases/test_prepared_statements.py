@@ -79,6 +79,14 @@ def test_repairs_readiness_and_pruning(broker):
     assert rows.filter(deduplicated=False).count() == 0
 
 
+def test_the_admins_pages(admin_client):
+    for state in ("delivered", "processing", "stale", "failed"):
+        row = OutboxMessageFactory(message=Job(1), key=state, **{state: True})
+    pages = ["", "?q=failed", f"?q={row.message_id}", "overview/", f"{row.id}/change/"]
+    replies = [admin_client.get(f"/admin/dirthara_messaging/outboxmessage/{page}", follow=True) for page in pages]
+    assert [(reply.status_code, b"local" in reply.content) for reply in replies] == [(200, True)] * len(pages)
+
+
 def test_the_inbox_a_rebuild_and_idempotency_keys(configure, monkeypatch):
     configure(SOURCES={"till": {"TRANSPORT": ListReader, "TYPES": JOBS}})
     monkeypatch.setattr(ListReader, "waiting", deque([*map(event, range(20)), b"{", event(20, type="other")]))
