@@ -11,14 +11,14 @@ from django.db import connections, router
 from .conf import SETTING, Problems, Settings, read_settings
 from .conf.problems import Mistake, suggest
 from .exceptions import dotted
-from .outbox.databases import aliases_in
-from .outbox.inbox import check_sources
-from .outbox.store import Store
-from .outbox.store.dialects import DIALECTS
-from .outbox.store.table_checks import table_faults
+from .inbox.receiving import check_sources
 from .publishing import publisher_for
 from .registry import Catalog, build_catalog
 from .schema import APP_LABEL, LOCAL, PROJECTION_PREFIX
+from .store import Store
+from .store.databases import aliases_in
+from .store.dialects import DIALECTS
+from .store.table_checks import table_faults
 from .transports.loading import try_transport
 
 

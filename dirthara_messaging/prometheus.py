@@ -18,8 +18,8 @@ from . import signals
 from .envelope import Envelope
 from .exceptions import DispatchError
 from .outbox.announcements import rows_published
-from .outbox.databases import outbox_aliases
 from .registry import get_catalog
+from .store.databases import outbox_aliases
 
 __all__ = ["BacklogCollector", "TrafficCollector", "register_metrics", "serve_metrics"]
 
@@ -51,7 +51,7 @@ class BacklogCollector(Collector):
         ]
 
     def collect(self) -> list[GaugeMetricFamily]:
-        from .outbox.operations.overview import read_overview  # It needs the app registry.
+        from .operations.overview import read_overview
 
         up, rows, age, stale, down = families = self.describe()
         for alias in outbox_aliases():

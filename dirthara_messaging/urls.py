@@ -9,13 +9,13 @@ from django.urls import path
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from .outbox.databases import require_installed
+from .store.databases import require_installed
 from .text import printable
 
 # Before the models load, as Django's own error for them speaks of an app_label instead.
 require_installed()
 
-from .outbox.operations.readiness import CHECKS, Kind, check_readiness  # noqa: E402
+from .operations.readiness import CHECKS, Kind, check_readiness  # noqa: E402
 
 logger = logging.getLogger("dirthara_messaging")
 

@@ -12,14 +12,14 @@ from django.db import Error
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext, ngettext_lazy
 
+from .. import operations
 from ..exceptions import InvalidOption
 from ..models import OutboxMessageQuerySet
-from ..outbox import operations
-from ..outbox.operations.browse import for_lists
-from ..outbox.operations.overview import COUNT_LIMIT, Count
-from ..outbox.store import Store
-from ..outbox.store.prune import clock
+from ..operations.browse import for_lists
+from ..operations.overview import COUNT_LIMIT, Count
 from ..schema import Phase
+from ..store import Store
+from ..store.prune import clock
 from .display import Mention, number
 from .links import Links
 from .log import Log

@@ -11,12 +11,12 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from ..exceptions import InvalidOption, OutboxNotMigrated
-from ..outbox.databases import outbox_aliases
-from ..outbox.operations.browse import REACH, Selection, reading
-from ..outbox.operations.overview import COUNT_LIMIT, Count
-from ..outbox.store import Store
-from ..outbox.store.prune import clock
-from ..outbox.store.walk import Position
+from ..operations.browse import REACH, Selection, reading
+from ..operations.overview import COUNT_LIMIT, Count
+from ..store import Store
+from ..store.databases import outbox_aliases
+from ..store.prune import clock
+from ..store.walk import Position
 from ..text import printable
 from .display import number
 from .links import Links

@@ -5,7 +5,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
-from ..outbox.operations.browse import Row
+from ..operations.browse import Row
 from ..text import printable
 from . import display
 

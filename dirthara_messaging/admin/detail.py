@@ -8,8 +8,8 @@ from django.utils.translation import gettext as _
 from ..correlation import CAUSATION_ID
 from ..exceptions import InvalidOption
 from ..models import OutboxDestination, State
-from ..outbox.operations import parse_id
-from ..outbox.operations.browse import SITUATIONS, Reader, Row, for_lists, place_in_key, situation_of
+from ..operations import parse_id
+from ..operations.browse import SITUATIONS, Reader, Row, for_lists, place_in_key, situation_of
 from ..registry import get_catalog
 from ..text import printable
 from .display import Figure, Mention, exact, indented, lines, relative

@@ -12,8 +12,8 @@ from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from ..outbox.operations.browse import SITUATIONS, Row, situation_of, summary
-from ..outbox.operations.overview import Count
+from ..operations.browse import SITUATIONS, Row, situation_of, summary
+from ..operations.overview import Count
 from ..text import indented_json, printable
 from .links import Links
 

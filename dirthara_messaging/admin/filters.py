@@ -8,9 +8,9 @@ from django.contrib import admin
 from django.utils.translation import gettext_lazy as _
 
 from ..models import State
-from ..outbox.databases import outbox_aliases
-from ..outbox.operations.browse import SITUATIONS
+from ..operations.browse import SITUATIONS
 from ..registry import get_catalog
+from ..store.databases import outbox_aliases
 from ..text import printable
 
 if TYPE_CHECKING:

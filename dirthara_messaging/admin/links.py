@@ -6,8 +6,8 @@ from django.contrib.admin.utils import quote
 from django.urls import reverse
 from django.utils.http import urlencode
 
-from ..outbox.databases import outbox_aliases
 from ..schema import APP_LABEL
+from ..store.databases import outbox_aliases
 
 
 def reference(alias: str, row_id: int) -> str:

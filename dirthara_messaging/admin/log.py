@@ -6,7 +6,7 @@ from django.http import HttpRequest
 from django.utils.translation import ngettext
 
 from ..models import OutboxMessage
-from ..outbox.operations import Row
+from ..operations import Row
 from .display import number
 from .links import reference
 

@@ -13,9 +13,9 @@ from django.urls import URLPattern, path
 from django.utils.translation import gettext_lazy as _
 
 from ..models import OutboxDestination, OutboxMessage
-from ..outbox.databases import outbox_aliases
-from ..outbox.operations.browse import Row, for_lists, matching, reading
+from ..operations.browse import Row, for_lists, matching, reading
 from ..schema import APP_LABEL
+from ..store.databases import outbox_aliases
 from ..text import printable
 from . import detail, filters, overview
 from .actions import as_action

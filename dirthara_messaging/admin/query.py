@@ -7,10 +7,10 @@ from django import forms
 from django.utils.translation import gettext as _
 
 from ..exceptions import InvalidOption
-from ..outbox.databases import outbox_aliases, require_outbox_alias
-from ..outbox.operations import parse_time
-from ..outbox.operations.browse import SITUATIONS, Selection
-from ..outbox.operations.browse.errors import SUMMARY_LENGTH
+from ..operations import parse_time
+from ..operations.browse import SITUATIONS, Selection
+from ..operations.browse.errors import SUMMARY_LENGTH
+from ..store.databases import outbox_aliases, require_outbox_alias
 
 
 class _Parsed(forms.CharField):

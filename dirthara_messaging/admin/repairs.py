@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext_lazy
 
-from ..outbox import operations
-from ..outbox.operations.overview import UNFINISHED
+from .. import operations
+from ..operations.overview import UNFINISHED
 from ..schema import Phase
 
 if TYPE_CHECKING:

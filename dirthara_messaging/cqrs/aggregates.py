@@ -10,10 +10,10 @@ from django.db import connections, router
 from django.db.models import Model
 
 from ..exceptions import ConfigurationError, InvalidMessageType, UnsavedEvents, dotted
-from ..outbox.databases import in_transaction, open_transaction
 from ..outbox.options import Key, key_text
-from ..outbox.store.dialects import Connection
 from ..registry.types import default_name
+from ..store.databases import in_transaction, open_transaction
+from ..store.dialects import Connection
 from .journal import Entry, Journal
 from .transactions import WriteTransaction
 

@@ -6,9 +6,9 @@ from asgiref.sync import sync_to_async
 from django.db import DEFAULT_DB_ALIAS
 
 from ..conf import from_settings
-from ..outbox.databases import outbox_aliases
 from ..registry import Handler
 from ..registry.buses import COMMAND, handlers_of, unhandled
+from ..store.databases import outbox_aliases
 from .idempotency import Once, keyed_commands
 from .unit_of_work import UnitOfWork
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..events import event_bus
 from ..outbox.options import Key
-from ..outbox.store.dialects import Connection
+from ..store.dialects import Connection
 from .transactions import Outcome
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from django.db.transaction import Atomic
 
-from ..outbox.store.dialects import Connection
+from ..store.dialects import Connection
 
 
 class WriteTransaction(Atomic):

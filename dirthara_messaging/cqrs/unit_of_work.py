@@ -10,8 +10,8 @@ from django.db import connections
 from ..correlation import Cause, current_cause
 from ..envelope import new_message_id
 from ..exceptions import UnsavedEvents, dotted
-from ..outbox.guard import TransactionGuard
 from ..registry import Handler
+from ..store.guard import TransactionGuard
 from .aggregates import AggregateRoot, Recordings, current_recordings, write_events
 from .transactions import WriteTransaction
 

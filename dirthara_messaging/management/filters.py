@@ -9,10 +9,10 @@ from django.core.management.base import CommandParser
 from ..conf.problems import suggest
 from ..exceptions import InvalidOption, dotted
 from ..models import State
-from ..outbox.operations import Filters, parse_id, parse_time
-from ..outbox.store import Store, survey
+from ..operations import Filters, parse_id, parse_time
 from ..registry import get_catalog
 from ..schema import NO_RECEIVER, PROJECTION_PREFIX, Phase
+from ..store import Store, stats
 from .output import OperatorCommand
 
 MAX_IDS = 10_000
@@ -68,8 +68,8 @@ def read_destinations(typed: Sequence[str], aliases: Sequence[str]) -> list[str]
         return []
     names = {*get_catalog().destinations, NO_RECEIVER}
     for store in map(Store.using, aliases):
-        with survey.reading(store):
-            names.update(name for phase in Phase for name in survey.destinations_in(store, phase))
+        with stats.reading(store):
+            names.update(name for phase in Phase for name in stats.destinations_in(store, phase))
     return [find_destination(text, names) for text in typed]
 
 

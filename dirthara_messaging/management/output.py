@@ -11,8 +11,8 @@ from django.core.management.base import CommandError, CommandParser
 from django.utils import timezone
 from tqdm import tqdm
 
-from ..outbox.databases import outbox_aliases, require_outbox_alias
-from ..outbox.store import Store
+from ..store import Store
+from ..store.databases import outbox_aliases, require_outbox_alias
 from ..text import printable
 from .base import MessagingCommand
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from django.db.backends.signals import connection_created
 
-from ..outbox import forks
+from ..store import forks
 
 logger = logging.getLogger("dirthara_messaging")
 

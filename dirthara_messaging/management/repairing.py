@@ -9,7 +9,7 @@ from django.core.management.base import CommandError, CommandParser
 from django.db.models import Count, Max
 
 from ..models import OutboxMessage, OutboxMessageQuerySet
-from ..outbox.operations import Action, Filters, Row
+from ..operations import Action, Filters, Row
 from .filters import add_filter_arguments, read_filters
 from .output import NEEDS_ATTENTION, OperatorCommand, add_change_arguments, counted, table
 

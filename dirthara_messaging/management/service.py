@@ -11,7 +11,7 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 from tqdm import tqdm
 
-from ..outbox.dispatcher.supervisor import GRACE_SECONDS
+from ..dispatcher.supervisor import GRACE_SECONDS
 from .base import MessagingCommand
 from .process import exit_within, keep_connections_from_children, stop_on_signals
 

@@ -1,4 +1,4 @@
-"""The outbox. Follow a message through publisher, store/, dispatcher/, batch, and remote or local."""
+"""What application code calls to write a message in its transaction."""
 
 from .publisher import OutboxPublisher, publish, publish_many
 

@@ -11,8 +11,8 @@ from django.dispatch import Signal
 
 from ..envelope import Envelope, read_headers
 from ..signals import message_published
-from .store.dialects import Connection
-from .store.insert import NewRow
+from ..store.dialects import Connection
+from ..store.insert import NewRow
 
 # For metrics, which need no payloads. It is sent with `counts`, the rows of each destination, and `using`.
 rows_published = Signal()

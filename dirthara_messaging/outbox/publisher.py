@@ -14,14 +14,14 @@ from ..envelope import derived_message_id, new_message_id
 from ..exceptions import ConfigurationError, InvalidOption, MessageTooLarge, OutboxDisabled, dotted
 from ..registry import Catalog, get_catalog
 from ..schema import MAX_KEY_LENGTH, Phase
-from . import options, wakeup
+from ..store import Store, wakeup
+from ..store.charsets import escaped_to_fit, require_fit
+from ..store.chunks import CHUNK_BYTES, in_chunks
+from ..store.databases import open_transaction
+from ..store.insert import NewRow, insert, insert_once
+from . import options
 from .announcements import Announcement
-from .databases import open_transaction
 from .options import Key
-from .store import Store
-from .store.charsets import escaped_to_fit, require_fit
-from .store.chunks import CHUNK_BYTES, in_chunks
-from .store.insert import NewRow, insert, insert_once
 
 # While testing.fake_messages() is active, the last of these takes messages in place of the database.
 recorders: list[Callable[[object], None]] = []

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec.structs import replace
 
 from ..conf import Destination, Policy
+from ..destinations.batch import Batch
+from ..destinations.remote import send_remotely
 from ..envelope import Envelope, new_message_id
 from ..exceptions import TransportUnavailable
-from ..outbox.batch import Batch
-from ..outbox.remote import send_remotely
 from ..text import full_traceback
 from ..transports import CloudEvent, Reader, Received, Transport, to_cloudevent
 

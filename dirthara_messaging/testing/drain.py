@@ -5,19 +5,19 @@ from datetime import timedelta
 from django.test import TestCase
 
 from ..conf import Destination
+from ..destinations.batch import Batch
+from ..destinations.local import LocalDelivery, scope_of
+from ..dispatcher.plan import dispatched_destinations
 from ..envelope import Envelope
 from ..exceptions import DispatchError
-from ..outbox.batch import Batch
-from ..outbox.databases import outbox_aliases, require_outbox_alias
-from ..outbox.dispatcher.plan import dispatched_destinations
-from ..outbox.local import LocalDelivery, scope_of
-from ..outbox.store import Store
-from ..outbox.store.claim import Claimer
-from ..outbox.store.due import having_rows
-from ..outbox.store.mocked_clock import on_test_clock
-from ..outbox.store.repair import pass_time
-from ..outbox.store.stranded import StrandedRows
 from ..registry import get_catalog
+from ..store import Store
+from ..store.claim import Claimer
+from ..store.databases import outbox_aliases, require_outbox_alias
+from ..store.due import having_rows
+from ..store.mocked_clock import on_test_clock
+from ..store.repair import pass_time
+from ..store.stranded import StrandedRows
 
 MAX_ROUNDS = 1_000
 

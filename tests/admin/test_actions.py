@@ -8,9 +8,9 @@ from django.test import Client
 from django.utils import timezone
 
 from dirthara_messaging.models import OutboxMessage
-from dirthara_messaging.outbox.operations import actions
-from dirthara_messaging.outbox.store import repair
+from dirthara_messaging.operations import actions
 from dirthara_messaging.schema import Phase
+from dirthara_messaging.store import repair
 from dirthara_messaging.testing import drain_outbox
 from dirthara_messaging.testing.factories import OutboxMessageFactory as Row
 from tests.support.bulk import fill

@@ -6,8 +6,8 @@ import pytest
 from django.db import connection
 
 from dirthara_messaging.models import OutboxMessage
-from dirthara_messaging.outbox.store import Store
 from dirthara_messaging.schema import MESSAGE_TABLE
+from dirthara_messaging.store import Store
 from tests.support.bulk import SHAPES, analyze, fill
 
 from .pages import LIST, OVERVIEW, changelist, row_url

@@ -9,7 +9,7 @@ from django.utils import timezone
 from dirthara_messaging.admin import OutboxMessageAdmin
 from dirthara_messaging.admin import changelist as changelist_module
 from dirthara_messaging.models import OutboxMessage
-from dirthara_messaging.outbox.operations.browse import SITUATIONS
+from dirthara_messaging.operations.browse import SITUATIONS
 from dirthara_messaging.schema import Phase
 from dirthara_messaging.testing.factories import OutboxMessageFactory as Row
 from tests.support.bulk import fill

@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from dirthara_messaging.models import OutboxDestination, OutboxMessage
-from dirthara_messaging.outbox.operations.browse import Selection, failure_groups, reading
+from dirthara_messaging.operations.browse import Selection, failure_groups, reading
 from dirthara_messaging.testing.factories import OutboxMessageFactory as Row
 from tests.support.bulk import fill
 from tests.testapp.messages import Job

@@ -10,7 +10,7 @@ from django.db import OperationalError, connections
 from django.utils import translation
 
 from dirthara_messaging.models import OutboxMessage
-from dirthara_messaging.outbox.store import store
+from dirthara_messaging.store import store
 from dirthara_messaging.testing.factories import OutboxMessageFactory as Row
 from tests.support.bulk import fill
 from tests.support.processes import child_environment
@@ -106,7 +106,7 @@ def test_pages_work_without_time_zones_and_with_local_number_formats(admin_clien
 @pytest.mark.only_on("sqlite")
 def test_a_project_without_the_admin_never_imports_it():
     code = (
-        "import sys, django; django.setup(); import dirthara_messaging.outbox.operations.browse;"
+        "import sys, django; django.setup(); import dirthara_messaging.operations.browse;"
         " from django.core.management import call_command; call_command('check');"
         " assert 'django.contrib.admin' not in sys.modules"
     )

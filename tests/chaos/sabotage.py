@@ -2,19 +2,17 @@
 
 from unittest.mock import patch
 
-_OUTBOX = "dirthara_messaging.outbox"
-
 
 def fencing():
     """A dispatcher that has lost its lease neither notices nor is refused."""
-    patch(f"{_OUTBOX}.store.settle._runnable", lambda store, claim, row_id: f"id = {row_id}").start()
-    patch(f"{_OUTBOX}.store.settle._ours", lambda store, claim, ids: store.dialect.among(ids)).start()
-    patch(f"{_OUTBOX}.batch.Batch.begin", lambda batch, rows: True).start()
+    patch("dirthara_messaging.store.settle._runnable", lambda store, claim, row_id: f"id = {row_id}").start()
+    patch("dirthara_messaging.store.settle._ours", lambda store, claim, ids: store.dialect.among(ids)).start()
+    patch("dirthara_messaging.destinations.batch.Batch.begin", lambda batch, rows: True).start()
 
 
 def ordering():
     """A claim takes keyed rows as it takes any other."""
-    from dirthara_messaging.outbox.store.claim import Claimer
+    from dirthara_messaging.store.claim import Claimer
 
     read = Claimer._candidates
 
@@ -28,7 +26,7 @@ def transaction():
     """The handler commits first, and the row is acknowledged after that."""
     from django.db.transaction import atomic
 
-    from dirthara_messaging.outbox.local import LocalDelivery
+    from dirthara_messaging.destinations.local import LocalDelivery
 
     run_handlers, transact = LocalDelivery._run_handlers, LocalDelivery._transact
 

@@ -19,7 +19,7 @@ from dirthara_messaging.codec import Codec, ValueCodec
 from dirthara_messaging.exceptions import UnreadableMessage
 from dirthara_messaging.registry.types import MessageType
 from dirthara_messaging.testing import drain_outbox
-from tests.outbox.test_inbox import ListReader, take_in
+from tests.inbox.test_inbox import ListReader, take_in
 from tests.transports.helpers import event
 
 LONG = "999999999999.99999"

@@ -13,8 +13,8 @@ from dirthara_messaging.cqrs.stores import get_store
 from dirthara_messaging.cqrs.stores.database import DatabaseStore
 from dirthara_messaging.exceptions import ConfigurationError, OutboxNotMigrated
 from dirthara_messaging.models import IdempotencyRecord
-from dirthara_messaging.outbox.store import Store
-from dirthara_messaging.outbox.store.prune import prune_keys_batch
+from dirthara_messaging.store import Store
+from dirthara_messaging.store.prune import prune_keys_batch
 from dirthara_messaging.testing.stores import IdempotencyStoreConformance, at_once
 from tests.support.waiting import wait_until
 

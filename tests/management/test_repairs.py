@@ -11,11 +11,11 @@ from django.db import connections
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from dirthara_messaging.outbox.operations import actions
-from dirthara_messaging.outbox.store import repair
+from dirthara_messaging.operations import actions
+from dirthara_messaging.store import repair
 from dirthara_messaging.testing import drain_outbox
 from dirthara_messaging.testing.factories import OutboxMessageFactory as Row
-from tests.outbox.operations.test_readiness import ReadsElsewhere
+from tests.operations.test_readiness import ReadsElsewhere
 from tests.support.commands import manage
 from tests.support.outbox import effects, rows
 from tests.testapp.messages import Job, Parcel

@@ -9,7 +9,7 @@ from django.db import connections, transaction
 from django.utils import timezone
 
 from dirthara_messaging.events import event_bus
-from dirthara_messaging.outbox.operations import backfill
+from dirthara_messaging.operations import backfill
 from dirthara_messaging.registry import get_catalog
 from dirthara_messaging.registry.handlers import projection_handler
 from dirthara_messaging.testing import drain_outbox

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from dirthara_messaging import prometheus
-from dirthara_messaging.outbox.operations.readiness import CHECKS
+from dirthara_messaging.operations.readiness import CHECKS
 from tests.docs.following import BLOCK
 from tests.support.processes import ROOT, child_environment
 

@@ -15,8 +15,8 @@ from django.utils import timezone
 from dirthara_messaging import exceptions, outbox, publish
 from dirthara_messaging.envelope import new_message_id
 from dirthara_messaging.models import OutboxMessage
-from dirthara_messaging.outbox.store.insert import _Guard
 from dirthara_messaging.signals import message_published
+from dirthara_messaging.store.insert import _Guard
 from dirthara_messaging.testing import drain_outbox
 from tests.support.memory import peak_memory
 from tests.support.waiting import wait_until

@@ -3,8 +3,8 @@
 import json
 import secrets
 
-from dirthara_messaging.outbox.store import Store
 from dirthara_messaging.schema import MESSAGE_TABLE, Phase, lane_of
+from dirthara_messaging.store import Store
 
 # Shape -> its phase, and the seconds from now at which its rows' times end.
 SHAPES = {

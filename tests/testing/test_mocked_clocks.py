@@ -9,9 +9,8 @@ import time_machine
 from django.db import transaction
 from django.utils import timezone
 
-from dirthara_messaging import message_handler, outbox
+from dirthara_messaging import message_handler, operations, outbox
 from dirthara_messaging.exceptions import PermanentFailure, RetryLater
-from dirthara_messaging.outbox import operations
 from dirthara_messaging.testing import drain_outbox
 from tests.support.outbox import commit, effects, rows
 from tests.testapp.messages import Job, Parcel

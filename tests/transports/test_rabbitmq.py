@@ -7,7 +7,7 @@ import pika
 import pytest
 
 from dirthara_messaging.exceptions import ConfigurationError, MessageRefused, PermanentFailure, TransportUnavailable
-from dirthara_messaging.outbox import kept
+from dirthara_messaging.inbox import kept
 from dirthara_messaging.testing.conformance import deliver, make_envelope
 from dirthara_messaging.text import full_traceback
 

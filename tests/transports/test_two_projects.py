@@ -3,8 +3,7 @@
 import pytest
 from django.db import connections, transaction
 
-from dirthara_messaging import outbox
-from dirthara_messaging.outbox import operations
+from dirthara_messaging import operations, outbox
 
 from ..support.outbox import rows
 from ..support.waiting import wait_until

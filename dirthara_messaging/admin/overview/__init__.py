@@ -7,8 +7,8 @@ from django.db import Error
 from django.utils.translation import gettext as _
 
 from ...exceptions import OutboxNotMigrated
-from ...outbox.operations.browse import reading
-from ...outbox.operations.overview import read_overview
+from ...operations.browse import reading
+from ...operations.overview import read_overview
 from ..display import exact
 from ..links import Links
 from .causes import blocked_section, failures_section

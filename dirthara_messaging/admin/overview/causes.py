@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...outbox.operations.browse import Reader, blocked_keys, failure_groups
+from ...operations.browse import Reader, blocked_keys, failure_groups
 from ...text import printable
 from ..display import Figure, Mention
 from ..links import Links

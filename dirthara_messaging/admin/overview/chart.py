@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from django.utils.formats import time_format
 
-from ...outbox.operations.browse import Reader, between
-from ...outbox.operations.overview import COUNT_LIMIT, Count
-from ...outbox.store import survey
-from ...outbox.store.survey import Stretch
+from ...operations.browse import Reader, between
+from ...operations.overview import COUNT_LIMIT, Count
 from ...schema import Phase
+from ...store import stats
+from ...store.stats import Stretch
 from ..display import Figure, duration, local, number
 from ..links import Links
 
@@ -39,13 +39,13 @@ def deliveries(reader: Reader, links: Links) -> Chart:
     share = max(COUNT_LIMIT // max(len(destinations), 1), 500)
     longest_ago = _starts(reader.now, BAR_SECONDS[0])[0]
     recent = [Stretch(Phase.DELIVERED, name, after=longest_ago) for name in destinations]
-    horizon = max([longest_ago, *filter(None, (survey.time_of_nth_latest(store, each, share + 1) for each in recent))])
+    horizon = max([longest_ago, *filter(None, (stats.time_of_nth_latest(store, each, share + 1) for each in recent))])
     seconds = next((each for each in BAR_SECONDS if _starts(reader.now, each)[0] >= horizon), BAR_SECONDS[-1])
     length = timedelta(seconds=seconds)
     starts = [start for start in _starts(reader.now, seconds) if start + length > min(horizon, reader.now)]
 
     stretches = [between(Phase.DELIVERED, name, start, start + length) for start in starts for name in destinations]
-    counted = iter(survey.count_each(store, stretches, share + 1))
+    counted = iter(stats.count_each(store, stretches, share + 1))
     counts = [_sum([Count.up_to(share, next(counted)) for _ in destinations]) for _ in starts]
     highest = max(counts)
 

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from django.utils.translation import gettext as _
 
 from ...conf import get_settings
-from ...outbox.operations.browse import summary
-from ...outbox.operations.overview import Backlog
+from ...operations.browse import summary
+from ...operations.overview import Backlog
 from ...text import printable
 from ..display import Figure, duration, lines, relative
 from ..links import Links

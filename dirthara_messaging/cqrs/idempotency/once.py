@@ -8,10 +8,10 @@ from django.db import Error, connections
 
 from ...conf import from_settings, get_settings
 from ...exceptions import DuplicateCommand, IdempotencyConflict, ResultUnavailable, dotted
-from ...outbox.store import Store
 from ...registry import Handler, get_catalog
 from ...registry.buses import COMMAND, handlers_of
 from ...registry.types import default_name
+from ...store import Store
 from ..stores import Claim, Record, get_store
 from ..unit_of_work import UnitOfWork
 from .keys import KeyStrategy, key_source

@@ -1,4 +1,4 @@
-from ...outbox.store import Store, keys
+from ...store import Store, keys
 from .base import Claim, IdempotencyStore, Record
 
 

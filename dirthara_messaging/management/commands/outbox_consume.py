@@ -4,7 +4,7 @@ from django.core.management.base import CommandError, CommandParser
 from django.db import connections
 
 from ...conf.parse import POLICY
-from ...outbox.consumer import Consumer
+from ...inbox.consumer import Consumer
 from ...registry import get_catalog
 from ..base import argument
 from ..service import ServiceCommand, add_heartbeat_option

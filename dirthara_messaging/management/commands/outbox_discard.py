@@ -1,9 +1,9 @@
 from django.core.management.base import CommandParser
 from django.db.models import Q
 
+from ... import operations
 from ...models import OutboxMessageQuerySet
-from ...outbox import operations
-from ...outbox.operations import Filters
+from ...operations import Filters
 from ...schema import Phase
 from ..filters import read_state
 from ..output import counted

@@ -8,9 +8,9 @@ from django.db import connections
 
 from ...conf import values
 from ...conf.parse import POLICY
+from ...dispatcher import Dispatcher
+from ...dispatcher.supervisor import GRACE_SECONDS
 from ...exceptions import dotted
-from ...outbox.dispatcher import Dispatcher
-from ...outbox.dispatcher.supervisor import GRACE_SECONDS
 from ...registry import Catalog, get_catalog
 from ..base import argument
 from ..service import ServiceCommand, add_heartbeat_option

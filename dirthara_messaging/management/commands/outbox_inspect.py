@@ -7,7 +7,7 @@ from django.core.management.base import CommandError, CommandParser
 
 from ...conf import values
 from ...models import OutboxMessage, OutboxMessageQuerySet, State
-from ...outbox.operations import Filters, browse
+from ...operations import Filters, browse
 from ...schema import Phase
 from ...text import indented_json
 from ..filters import add_filter_arguments, read_filters, read_state

@@ -9,13 +9,13 @@ from django.core.management.base import CommandError, CommandParser
 
 from ...models import IdempotencyRecord
 from ...models.fields import UTCNow
-from ...outbox.operations import parse_time
-from ...outbox.operations.actions import patiently
-from ...outbox.retention import Pruner, expired_rows
-from ...outbox.store import Store, survey
-from ...outbox.store.prune import Expired
+from ...operations import parse_time
+from ...operations.actions import patiently
 from ...registry import get_catalog
 from ...schema import MAX_SECONDS, NO_RECEIVER, Phase
+from ...store import Store, stats
+from ...store.prune import Expired
+from ...store.retention import Pruner, expired_rows
 from ..filters import read_destinations
 from ..output import OperatorCommand, add_change_arguments, counted, table
 
@@ -132,8 +132,8 @@ def _prune(
 
 
 def _unknown(store: Store) -> set[str]:
-    with survey.reading(store):
-        return set(survey.destinations_in(store, Phase.DELIVERED)) - {*get_catalog().destinations, NO_RECEIVER}
+    with stats.reading(store):
+        return set(stats.destinations_in(store, Phase.DELIVERED)) - {*get_catalog().destinations, NO_RECEIVER}
 
 
 def _lines(tally: Tally) -> list[str]:

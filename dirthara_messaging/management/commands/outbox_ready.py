@@ -3,9 +3,9 @@ from typing import Any, Final
 
 from django.core.management.base import CommandError
 
-from ...outbox.operations import browse
-from ...outbox.operations.overview import COUNT_LIMIT, Backlog, Count, Overview
-from ...outbox.operations.readiness import CHECKS, check_readiness
+from ...operations import browse
+from ...operations.overview import COUNT_LIMIT, Backlog, Count, Overview
+from ...operations.readiness import CHECKS, check_readiness
 from ..output import NEEDS_ATTENTION, OperatorCommand, local_time, shortened, table
 
 MOST_SHOWN = 10

@@ -2,8 +2,8 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
+from ... import operations
 from ...conf import values
-from ...outbox import operations
 from ..base import argument
 from ..repairing import RepairCommand
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
+from ... import operations
 from ...models import OutboxMessage, OutboxMessageQuerySet
-from ...outbox import operations
-from ...outbox.operations import Filters
-from ...outbox.operations.backfill import Backfill
+from ...operations import Filters
+from ...operations.backfill import Backfill
 from ...registry import get_catalog
 from ...schema import NO_RECEIVER
 from ..filters import find_destination

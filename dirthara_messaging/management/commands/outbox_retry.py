@@ -2,9 +2,9 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
+from ... import operations
 from ...models import OutboxMessageQuerySet
-from ...outbox import operations
-from ...outbox.operations import Filters
+from ...operations import Filters
 from ..repairing import ChosenRowsCommand
 
 

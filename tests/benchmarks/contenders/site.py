@@ -6,10 +6,10 @@ from django.contrib import admin
 from django.test import Client
 from django.urls import include, path
 
-from dirthara_messaging.outbox.store import Store
-from dirthara_messaging.outbox.store.claim import Claimer
-from dirthara_messaging.outbox.store.due import Scope
 from dirthara_messaging.schema import MESSAGE_TABLE
+from dirthara_messaging.store import Store
+from dirthara_messaging.store.claim import Claimer
+from dirthara_messaging.store.due import Scope
 
 from ... import settings as suite
 from ...support import bulk

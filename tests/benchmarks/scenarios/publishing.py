@@ -9,7 +9,7 @@ from unittest import mock
 from django.db import transaction
 
 from dirthara_messaging import publish
-from dirthara_messaging.outbox import wakeup
+from dirthara_messaging.store import wakeup
 
 from ..contenders.outbox import Order
 from ..contenders.raw_sql import RawSql

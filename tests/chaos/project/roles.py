@@ -10,9 +10,9 @@ from django.db import Error, connection, transaction
 from django.db.models import F
 
 from dirthara_messaging import outbox
+from dirthara_messaging.dispatcher.settler import Settler
 from dirthara_messaging.models import OutboxMessage
-from dirthara_messaging.outbox.dispatcher.settler import Settler
-from dirthara_messaging.outbox.store import Store, floors, repair
+from dirthara_messaging.store import Store, floors, repair
 
 from . import journal, mischief
 from .messages import BY_DESTINATION

@@ -1,0 +1,194 @@
+"""A claim on its way out: what became of each row, and what that costs it."""
+
+import random
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextvars import Context
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from .. import signals
+from ..conf import Destination
+from ..envelope import Envelope
+from ..exceptions import MessageAbandoned, PermanentFailure, RetryLater, TransportUnavailable
+from ..schema import MAX_SECONDS
+from ..store import Store
+from ..store.claim import Claim
+from ..store.settle import RAN_ALONE, Failure, Settlement, settle
+from ..text import describe
+from .failure_log import log_failure
+
+
+class StopBatch(Exception):
+    """The row and those after it cannot be tried now, through no fault of theirs."""
+
+
+class Interrupted(StopBatch):
+    """The row's database connection was lost while its handler ran. Its cause is what to record."""
+
+
+class HookFailed(Exception):
+    """The handler has committed. Its cause is what an on_commit hook then raised."""
+
+
+@dataclass(eq=False)
+class Batch:
+    """Rows are known by their index in the claim."""
+
+    claim: Claim
+    destination: Destination
+    # On the monotonic clock. No send starts after either: the lease may be gone, or others should get a share.
+    valid_until: float = float("inf")
+    deadline: float = float("inf")
+    # Called after each failed send of a row, with the batch.
+    on_error: Callable[["Batch"], None] | None = None
+    # When the send that is under way began, and its rows.
+    in_flight: tuple[float, Sequence[int]] | None = None
+    # How many rows were delivered or failed, with those that another batch settles.
+    answered: int = 0
+    delivered: list[int] = field(default_factory=list)
+    errors: dict[int, BaseException] = field(default_factory=dict)
+    outages: dict[int, TransportUnavailable] = field(default_factory=dict)
+    # The rows among `errors` that lost their database connection.
+    interrupted: set[int] = field(default_factory=set)
+    # Rows that another batch settles, after a split.
+    excluded: frozenset[int] = frozenset()
+    stopped_by: StopBatch | None = None
+    overran: bool = False
+    # The supervisor settles it, so the errors of its aborted connection are not the rows' own.
+    taken_over: bool = False
+    # Keys whose later rows must stay unsent.
+    blocked_keys: set[str] = field(default_factory=set)
+    settlement: Settlement = field(default_factory=Settlement)
+    # The supervisor splits a batch while its worker sends.
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def own_claim(self) -> Claim:
+        """The claim, without the ids of the rows that another batch settles."""
+        if not (excluded := self.excluded):
+            return self.claim
+        return replace(self.claim, ids=[id_ for index, id_ in enumerate(self.claim.ids) if index not in excluded])
+
+    def begin(self, rows: Sequence[int]) -> bool:
+        with self._lock:
+            now = time.monotonic()
+            if now >= self.valid_until or now >= self.deadline:
+                return False
+            self.in_flight = (now, rows)
+            return True
+
+    def record(self, index: int, error: BaseException | None) -> None:
+        """None is success."""
+        with self._lock:
+            self.answered += not isinstance(error, StopBatch | TransportUnavailable)
+            if error is None:
+                self.delivered.append(index)
+            elif isinstance(error, HookFailed):
+                self.delivered.append(index)
+                self.errors[index] = error.__cause__ or error
+            elif not self.taken_over:
+                self._record_failure(index, error)
+
+    def _record_failure(self, index: int, error: BaseException) -> None:
+        if key := self.claim.envelopes[index].key:
+            self.blocked_keys.add(key)
+        if isinstance(error, StopBatch):
+            self.deadline, self.stopped_by = 0, error
+            if isinstance(error, Interrupted):
+                self.errors[index] = error.__cause__ or error
+                self.interrupted.add(index)
+        elif isinstance(error, TransportUnavailable) and not self.destination.is_local:
+            self.deadline, self.outages[index] = 0, error
+        else:
+            self.errors[index] = error
+
+    def send_each(self, send: Callable[[int, Envelope], object]) -> None:
+        """One at a time. An empty context keeps one send's language, time zone and variables from the next."""
+        for index, envelope in enumerate(self.claim.envelopes):
+            if self.blocked_keys and envelope.key in self.blocked_keys:
+                continue
+            if not self.begin((index,)):
+                break
+            try:
+                Context().run(send, index, envelope)
+            except BaseException as error:  # A handler's sys.exit() is a failed attempt too.
+                self.record(index, error)
+            else:
+                self.record(index, None)
+            self.in_flight = None
+            if self.errors and self.on_error and self.deadline:
+                self.on_error(self)
+
+    def split_finished(self) -> "Batch":
+        """Move the rows that have an outcome to a batch of their own, which can be settled now."""
+        with self._lock:
+            return self._split({*self.delivered, *self.errors})
+
+    def split_from_slow_send(self, seconds: float) -> "Batch | None":
+        """Once the batch is past its deadline and a send has run this long, move all other rows out."""
+        with self._lock:
+            now, flight = time.monotonic(), self.in_flight
+            if flight is None or now < self.deadline or now - flight[0] < seconds:
+                return None
+            others = set(range(len(self.claim.ids))).difference(flight[1], self.excluded, self.outages)
+            return self._split(others) if others else None
+
+    def _split(self, rows: set[int]) -> "Batch":
+        part = Batch(self.claim, self.destination, self.valid_until, deadline=0)
+        part.excluded = frozenset(range(len(self.claim.ids))) - rows
+        part.delivered = [index for index in self.delivered if index in rows]
+        part.errors = {index: self.errors.pop(index) for index in list(self.errors) if index in rows}
+        self.delivered = [index for index in self.delivered if index not in rows]
+        self.excluded |= rows
+        return part
+
+    def fail_if_it_crashed_alone(self) -> bool:
+        if self.claim.abandoned >= RAN_ALONE:
+            self.errors[0] = MessageAbandoned(
+                "The dispatcher died again and again while it held this message, the last time while it ran nothing"
+                " else. Look for a crash or an out-of-memory kill in its handler or transport, then retry."
+            )
+        return bool(self.errors)
+
+    def settle(self, store: Store) -> None:
+        ids, secrets, delivered = self.claim.ids, self.destination.secrets, list(self.delivered)
+        failures = {
+            ids[index]: Failure(describe(error, secrets), self._retry_in(index, error))
+            for index, error in list(self.errors.items())
+        }
+        write = partial(settle, store, self.own_claim, [ids[index] for index in delivered])
+        self.settlement = store.write_text(
+            lambda storable: write(
+                {row_id: failure._replace(error=storable(failure.error)) for row_id, failure in failures.items()},
+                [ids[index] for index in self.interrupted],
+                keep=self.destination.policy.retention_seconds != 0,
+            )
+        )
+        if self.destination.is_local:
+            # A handler's row is delivered by its own commit, and may have been pruned or replayed since.
+            self.settlement.delivered = len(delivered) + len(self.settlement.committed)
+
+    def _retry_in(self, index: int, error: BaseException) -> float | None:
+        attempt, schedule = self.claim.envelopes[index].attempt, self.destination.policy.retry_schedule
+        if attempt > len(schedule) or isinstance(error, PermanentFailure | MessageAbandoned):
+            return None
+        if isinstance(error, RetryLater):
+            return min(max(error.seconds, 0), MAX_SECONDS)
+        # Never later than the schedule says, so that a test which advances by it finds the row due.
+        return schedule[attempt - 1] * random.uniform(0.8, 1)
+
+    def report(self, alias: str) -> None:
+        """Log and signal what was settled."""
+        envelopes, settlement = self.claim.envelopes, self.settlement
+        delivered = self.delivered + [self.claim.ids.index(row_id) for row_id in sorted(settlement.committed)]
+        if settlement.delivered and signals.message_delivered.receivers:
+            for index in delivered:
+                signals.message_delivered.send_robust(Envelope, envelope=envelopes[index], using=alias)
+        for index, error in list(self.errors.items()):
+            failure = settlement.failures.get(self.claim.ids[index])
+            log_failure(envelopes[index], error, failure, alias, self.destination.secrets, committed=index in delivered)
+            if failure and failure.is_charged:
+                signal = signals.message_failed if failure.retry_in is None else signals.message_retried
+                signal.send_robust(Envelope, envelope=envelopes[index], using=alias, error=error)

@@ -1,0 +1,131 @@
+"""The transport `local`: run each row's handlers in a transaction that also acknowledges the row."""
+
+import inspect
+import random
+import time
+from contextlib import nullcontext, suppress
+from functools import partial
+from typing import NoReturn
+
+from django.db import Error
+from django.db.transaction import atomic
+
+from .. import tracing
+from ..conf import Destination
+from ..correlation import Cause, current_cause
+from ..envelope import Envelope
+from ..exceptions import ConnectionLost, InvalidHandler
+from ..inbox.receiving import read_again
+from ..registry import Catalog
+from ..schema import SOURCE_PREFIX
+from ..store import Store
+from ..store.claim import Claim
+from ..store.due import Scope
+from ..store.guard import TransactionGuard
+from ..store.settle import acknowledge, lock_row
+from .batch import Batch, HookFailed, Interrupted, StopBatch
+
+# A transaction that loses a deadlock or a serialization conflict is run again this often, at no cost.
+CONFLICT_RERUNS = 8
+
+UNKNOWN_NAME_REMEDY = "Deploy the code that handles them, list an old name in its class's ALIASES, or discard them."
+
+
+def scope_of(catalog: Catalog, destination: Destination) -> Scope:
+    """A remote destination or a source takes any row; a local one leaves what it cannot read to newer code."""
+    if not destination.is_local or destination.name.startswith(SOURCE_PREFIX):
+        return Scope(destination.name)
+    kinds = [catalog.types[cls] for cls in catalog.handlers_at(destination.name)]
+    return Scope.of_names(destination.name, {name: kind.version for kind in kinds for name in kind.names})
+
+
+class LocalDelivery:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self._lock_early: bool | None = None
+
+    def send(self, batch: Batch, store: Store) -> None:
+        """`store` is on the connection that this thread's ORM calls use."""
+        batch.send_each(partial(self._deliver, store, batch.claim, tracing.enabled()))
+
+    def _deliver(self, store: Store, claim: Claim, traced: bool, index: int, envelope: Envelope) -> None:
+        current_cause.set(Cause.of(envelope))
+        with tracing.delivery_span([envelope], local=True) if traced else nullcontext():
+            for reruns in range(CONFLICT_RERUNS + 1):
+                try:
+                    self._transact(store, claim, claim.ids[index], envelope)
+                    return
+                except Error as error:
+                    if reruns == CONFLICT_RERUNS or not store.dialect.is_conflict(error):
+                        raise
+                time.sleep(random.uniform(0, 0.005 * 2**reruns))
+
+    def _transact(self, store: Store, claim: Claim, row_id: int, envelope: Envelope) -> None:
+        connection, started = store.connection, time.monotonic()
+        guard = TransactionGuard(connection, "The handler")
+        session, committed = None, False
+
+        def note_commit() -> None:
+            nonlocal committed
+            committed = True
+
+        try:
+            lock_early = self._needs_early_lock(store)
+            address = store.dialect.row_address(connection, row_id) if lock_early else ""
+            with atomic(using=connection.alias):
+                if address and not lock_row(store, claim, row_id, address):
+                    # The lease was renewed in between.
+                    address = ""
+                if lock_early and not address and not lock_row(store, claim, row_id):
+                    raise StopBatch
+                connection.on_commit(note_commit)
+                with guard:
+                    session = connection.connection
+                    self._run_handlers(store, envelope)
+                    guard.check()
+                if not acknowledge(store, claim, row_id, address):
+                    raise StopBatch
+        except StopBatch:
+            raise
+        except BaseException as error:
+            if committed:
+                raise HookFailed from error
+            if session is None:
+                raise StopBatch from error
+            # Django replaces a connection on which it could not roll back.
+            if connection.connection is not session:
+                _raise_lost_connection(store, error, guard.longest_pause, time.monotonic() - started)
+            raise
+
+    def _needs_early_lock(self, store: Store) -> bool:
+        if self._lock_early is None:
+            with atomic(using=store.connection.alias):
+                self._lock_early = store.dialect.needs_early_lock(store.connection)
+        return self._lock_early
+
+    def _run_handlers(self, store: Store, envelope: Envelope) -> None:
+        if envelope.destination.startswith(SOURCE_PREFIX):
+            read_again(self.catalog, store, envelope)
+            return
+        kind = self.catalog.by_name[envelope.name]
+        message = kind.decode(envelope.version, envelope.payload)
+        for handler in self.catalog.handlers_at(envelope.destination)[kind.cls]:
+            result = handler.call(message, envelope) if handler.takes_envelope else handler.call(message)
+            if result is not None and (inspect.isgenerator(result) or inspect.isasyncgen(result)):
+                raise InvalidHandler(f"{handler.place} returned a generator, which ran nothing. Remove the yield.")
+
+
+def _raise_lost_connection(store: Store, error: BaseException, longest_pause: float, duration: float) -> NoReturn:
+    """A handler that outlasted a server's timeout has failed. Any other loss is most likely not the row's fault."""
+    timeouts = []
+    with suppress(Error):
+        timeouts = store.dialect.session_timeouts(store.connection)
+    if passed := [each for each in timeouts if each.seconds <= (longest_pause if each.is_for_idling else duration)]:
+        names = " or ".join(f"{each.name} ({each.seconds:g} s)" for each in passed)
+        raise ConnectionLost(
+            f"The handler outlasted the database's {names}, so the server ended its session."
+            " Raise that setting for the dispatcher, or shorten the handler."
+        ) from error
+    lost = ConnectionLost("The database connection ended while the handler ran. The server's log may say why.")
+    lost.__cause__ = error
+    raise Interrupted from lost

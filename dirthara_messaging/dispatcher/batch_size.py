@@ -1,0 +1,31 @@
+"""How many rows a worker claims next: about half a second's work, so that it hoards nothing."""
+
+from ..conf import Policy
+
+WORK_SECONDS = 0.5
+
+
+class BatchSize:
+    def __init__(self, policy: Policy, *, pipelined: bool) -> None:
+        self._most = policy.batch_size
+        self._shared = policy.concurrency > 1
+        self._pipelined = pipelined
+        self._round_trip = float("inf")
+        self.limit = 1
+
+    @property
+    def budget(self) -> float:
+        # A distant broker takes as long for one row as for many, so time alone would never let the batch grow.
+        distant = self._pipelined and self._round_trip != float("inf")
+        return max(WORK_SECONDS, 2 * self._round_trip) if distant else WORK_SECONDS
+
+    def observe(self, rows: int, seconds: float) -> None:
+        self._round_trip = min(self._round_trip, seconds)
+        affordable = rows * self.budget / max(seconds, 1e-6)
+        # Slow growth leaves the first rows of a burst to the other workers.
+        grown = max(self.limit, rows * (2 if self._shared else 32))
+        self.limit = max(1, int(min(affordable, grown, self._most)))
+
+    def rest(self) -> None:
+        if self._shared:
+            self.limit = 1

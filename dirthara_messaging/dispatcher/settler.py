@@ -1,0 +1,102 @@
+"""Settle one worker's batches, in order: at once, or behind its back while it claims and sends the next."""
+
+import threading
+from functools import partial
+
+from django.db import Error
+
+from ..destinations.batch import Batch
+from ..store import Store
+from .database import Database
+from .outage import Outage
+
+# When the settling and the next claim reach a nearby server at the same instant, its two processes are often woken on
+# one core and take turns. A head start made the drain about an eighth faster on two cores.
+_HEAD_START_SECONDS = 0.0003
+
+
+class Settler:
+    def __init__(self, database: Database, outage: Outage) -> None:
+        self.database = database
+        self.outage = outage
+        # The batch that is being settled in the background. All of its rows were delivered.
+        self.behind: Batch | None = None
+        # Rows that were split from the batch under way, and are being settled.
+        self.parts: list[Batch] = []
+        self._thread: threading.Thread | None = None
+        self._woke_rows = False
+
+    def settle(self, batch: Batch, *, in_background: bool) -> None:
+        self._join()
+        if in_background:
+            self.behind = batch
+            self._thread = self.database.runtime.spawn("outbox settle", partial(self._settle, batch))
+            self._thread.join(_HEAD_START_SECONDS)
+        else:
+            self._settle(batch)
+
+    def settle_part(self, part: Batch) -> None:
+        self.parts.append(part)
+        self.outage.judge(part)
+        self._settle(part)
+        self.parts.remove(part)
+
+    def wait(self) -> bool:
+        """Wait for the background, and say whether there was anything to wait for."""
+        waited = self._thread is not None
+        self._join()
+        return waited
+
+    def has_woken_rows(self) -> bool:
+        """Whether held rows became ready since this was last asked."""
+        woke, self._woke_rows = self._woke_rows, False
+        return woke
+
+    def _join(self) -> None:
+        if self._thread:
+            self._thread.join()
+            self._thread = None
+
+    def _settle(self, batch: Batch) -> None:
+        """Keep trying: what was sent should not be sent again just because the database was away."""
+        while True:
+            try:
+                with self.database.claims.borrow() as store:
+                    self._record_outage(store, batch)
+                    batch.settle(store)
+                break
+            except Error as error:
+                if self.database.runtime.finished.wait(self.database.failed(error)):
+                    return
+        self._woke_rows |= bool(batch.settlement.woken)
+        self.report(batch)
+        for reported in batch.errors.values():
+            _drop_frames(reported)
+        if batch is self.behind:
+            self.behind = None
+
+    def report(self, batch: Batch) -> None:
+        settlement = batch.settlement
+        waits = [failure.retry_in for failure in settlement.failures.values() if failure.is_charged]
+        failed = waits.count(None)
+        self.database.runtime.count(
+            claims=1, delivered=settlement.delivered, failed=failed, retried=len(waits) - failed
+        )
+        batch.report(self.database.alias)
+
+    def _record_outage(self, store: Store, batch: Batch) -> None:
+        if batch.outages:
+            store.record_outage(batch.destination.name, self.outage.error)
+            self.outage.may_be_recorded = True
+        elif self.outage.since is None and self.outage.may_be_recorded and (batch.delivered or batch.errors):
+            store.record_recovery(batch.destination.name)
+            self.outage.may_be_recorded = False
+
+
+def _drop_frames(error: BaseException | None) -> None:
+    """Frames that refer back to their error would wait for the garbage collector, with all their variables."""
+    if error is not None and error.__traceback__ is not None:
+        error.__traceback__ = None
+        members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+        for other in (error.__cause__, error.__context__, *members):
+            _drop_frames(other)

@@ -1,0 +1,166 @@
+"""One thread's loop: claim, send, settle."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from django.db import Error, connections, reset_queries
+
+from ..conf import Destination
+from ..destinations.batch import Batch
+from ..destinations.local import LocalDelivery
+from ..destinations.remote import pipelines, send_remotely
+from ..store import Store
+from ..store.claim import Claim, Claimer
+from ..transports.loading import build_transport
+from .batch_size import BatchSize
+from .database import Database
+from .outage import Outage
+from .settler import Settler
+
+# From this size on, settling a batch takes long enough to be worth a thread.
+_OVERLAP_ROWS = 50
+_SLOW_SEND_SECONDS = 1.0
+
+
+class Worker:
+    def __init__(self, database: Database, destination: Destination, claimer: Claimer, outage: Outage) -> None:
+        self.database = database
+        self.runtime = runtime = database.runtime
+        self.destination = destination
+        self.outage = outage
+        self.claimer = claimer
+        self.transport = None if destination.is_local else build_transport(destination)
+        self.local = LocalDelivery(runtime.catalog)
+        self.batch_size = BatchSize(
+            destination.policy, pipelined=self.transport is not None and pipelines(self.transport)
+        )
+        self.settler = Settler(database, outage)
+        # A handler's own commit dwarfs its share of the settling, and SQLite does one thing at a time.
+        self._overlaps = not destination.is_local and not database.dialect.has_one_writer
+        self.handler_store: Store | None = None
+        self._batch: Batch | None = None
+
+    @property
+    def batches(self) -> list[Batch]:
+        """Those not yet settled, for the threads that renew leases and watch for overruns."""
+        return [batch for batch in (self._batch, self.settler.behind, *self.settler.parts) if batch]
+
+    def step(self, call_for_help: Callable[[], None]) -> bool:
+        """Work one batch, and say whether to look for another at once."""
+        try:
+            self.runtime.trials.wait()
+            with ExitStack() as stack:
+                if self.destination.is_local:
+                    # The connection comes first, so that no rows are hoarded while waiting for one.
+                    self.handler_store = stack.enter_context(self.database.handlers.borrow())
+                claim = self._claim(stack)
+                if claim is None:
+                    return self.settler.wait() or (self.claimer.made_way and self.outage.since is None)
+                if len(claim.ids) >= self.batch_size.limit or claim.abandoned:
+                    call_for_help()
+                self._work(claim)
+        except Error as error:
+            self.runtime.stopping.wait(self.database.failed(error))
+        finally:
+            self._batch = self.handler_store = None
+        return True
+
+    def _claim(self, stack: ExitStack) -> Claim | None:
+        outage = self.outage
+        if self.runtime.stopping.is_set() or outage.is_paused:
+            return None
+        probing = outage.since is not None
+        if probing:
+            if not outage.probing.acquire(blocking=False):
+                return None
+            stack.callback(outage.probing.release)
+
+        if self.settler.has_woken_rows():
+            self.claimer.scope.horizon.drop()
+            self.claimer.rewind()
+        behind = self.settler.behind
+        with self.database.claims.borrow() as store:
+            if probing:
+                claim = outage.claim_probe(self.claimer, store)
+            else:
+                claim = self.claimer.claim(store, self.batch_size.limit, after=behind.claim if behind else None)
+        self.database.worked()
+        if self.claimer.made_way:
+            self.runtime.count(claims=1)
+        return claim
+
+    def _work(self, claim: Claim) -> None:
+        started = time.monotonic()
+        deadline = float("inf") if claim.abandoned else started + 4 * self.batch_size.budget
+        valid_until = claim.leased_at + self.destination.policy.lease_seconds
+        self._batch = batch = Batch(claim, self.destination, valid_until, deadline, on_error=self._settle_finished)
+        if claim.abandoned:
+            # Should this row kill the process, it takes no other along.
+            self.settler.wait()
+        if not batch.fail_if_it_crashed_alone() and not self.runtime.stopping.is_set():
+            with self.runtime.trials.sending(batch, self.database.claims):
+                self._send(batch)
+            self.batch_size.observe(batch.answered, time.monotonic() - started)
+            self.outage.judge(batch)
+        if batch.taken_over:
+            return
+        lost = batch.stopped_by and _database_error(batch.stopped_by)
+        complete = len(batch.delivered) == len(claim.ids)
+        self.settler.settle(batch, in_background=complete and self._overlaps and len(claim.ids) >= _OVERLAP_ROWS)
+        if batch.answered < len(claim.ids):
+            # The rest were released behind the position.
+            self.claimer.rewind()
+        # As at the end of a request, for the connections that user code opened.
+        connections.close_all()
+        if lost:
+            # This also drops the pool's other connections, or each would interrupt the same row in turn.
+            raise lost
+
+    def _settle_finished(self, batch: Batch) -> None:
+        """An error keeps its frames and all their variables, so it is not kept until the end of the batch."""
+        self.settler.settle_part(batch.split_finished())
+
+    def release_batch_mates(self, call_for_help: Callable[[], None]) -> None:
+        """For the supervisor: do not let one slow send hold up the other rows of its batch."""
+        batch = self._batch
+        # On SQLite nothing can be written while a handler runs.
+        if batch is None or (self.destination.is_local and self.database.dialect.has_one_writer):
+            return
+        if part := batch.split_from_slow_send(_SLOW_SEND_SECONDS):
+
+            def settle() -> None:
+                self.settler.settle_part(part)
+                call_for_help()
+
+            self.runtime.spawn("outbox settle", settle)
+
+    def _send(self, batch: Batch) -> None:
+        alias = self.database.alias
+        if self.transport is not None:
+            send_remotely(batch, self.transport)
+        else:
+            assert self.handler_store is not None
+            connections[alias] = self.handler_store.connection
+            try:
+                self.local.send(batch, self.handler_store)
+            finally:
+                del connections[alias]
+            if batch.interrupted:
+                self.database.handlers.close_free()
+        reset_queries()
+
+    def rest(self) -> None:
+        self.batch_size.rest()
+        # What wakes it next may have committed behind the position.
+        self.claimer.rewind()
+
+    def close(self) -> None:
+        self.settler.wait()
+        if self.transport is not None:
+            self.transport.close()
+
+
+def _database_error(stop: BaseException) -> Error | None:
+    cause = stop.__cause__
+    return cause if cause is None or isinstance(cause, Error) else _database_error(cause)

@@ -1,0 +1,180 @@
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from ...schema import MESSAGE_TABLE
+from .base import LOCK_WAIT_SECONDS, Charset, Connection, Dialect, SessionTimeout, Writers, as_range
+
+_COPY_FROM_ROWS = 16
+# libpq's transaction statuses, which both drivers pass on.
+_IDLE, _IN_ERROR = 0, 3
+
+
+def _sqlstate(error: BaseException) -> object:
+    return getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
+
+
+def _array(numbers: Iterable[int]) -> str:
+    return f"'{{{','.join(map(str, numbers))}}}'::bigint[]"
+
+
+def _ask(connection: Connection, condition: str) -> bool:
+    # The driver's own cursor keeps the query out of a test's assertNumQueries.
+    connection.validate_no_broken_transaction()
+    with connection.wrap_database_errors, connection.connection.cursor() as cursor:
+        cursor.execute(f"SELECT {condition}")
+        return bool(cursor.fetchone()[0])
+
+
+def _can_copy(connection: Connection) -> bool:
+    # Row-level security forbids COPY. It depends on the role, which can change with each transaction.
+    is_psycopg_3 = connection.Database.__name__ == "psycopg"
+    return is_psycopg_3 and not _ask(connection, f"row_security_active('{MESSAGE_TABLE}')")
+
+
+class PostgreSQL(Dialect):
+    now = "statement_timestamp()"
+    message_id = "message_id::text"
+    era = f", pg_postmaster_start_time()::text, pg_relation_filenode('{MESSAGE_TABLE}')"
+    has_returning = True
+    has_notify = True
+
+    def later(self, start: str) -> str:
+        return f"{start} + make_interval(secs => %s)"
+
+    def time_text(self, column: str) -> str:
+        # A bare cast would keep the column's name, and ORDER BY would then sort the text.
+        return f"{column}::text || ''"
+
+    def time_value(self, moment: datetime) -> object:
+        return moment
+
+    def time_literal(self, moment: datetime) -> str:
+        return f"TIMESTAMPTZ '{moment.isoformat()}'"
+
+    def begin(self, connection: Connection, idle_timeout: float) -> Sequence[str]:
+        # A queue's statistics are always stale, so the planner is left nothing but the indexes.
+        settings = dict.fromkeys(("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit"), "off") | {
+            "lock_timeout": f"{LOCK_WAIT_SECONDS}s",
+            "idle_in_transaction_session_timeout": f"{math.ceil(idle_timeout)}s",
+        }
+        # They end with the transaction, so no session state is left for a pooler to hand on.
+        calls = ", ".join(f"set_config('{name}', '{value}', true)" for name, value in settings.items())
+        statements = ["BEGIN ISOLATION LEVEL READ COMMITTED", f"SELECT {calls}"]
+        # One round trip, unless psycopg may prepare the text, which must then be a single statement.
+        may_prepare = getattr(connection.connection, "prepare_threshold", None) is not None
+        return statements if may_prepare else ["; ".join(statements)]
+
+    def among(self, ids: Collection[int]) -> str:
+        return as_range(ids) or f"id = ANY({_array(ids)})"
+
+    def among_messages(self, message_ids: Collection[str]) -> str:
+        # Behind a subquery, the planner does not weigh each id.
+        return f"message_id = ANY((SELECT '{{{','.join(message_ids)}}}'::uuid[])::uuid[])"
+
+    def equal_by_id(self, column: str) -> tuple[str, tuple[str, ...]]:
+        # It takes no hints, and for `column = value ORDER BY id` it may walk the primary key.
+        return f"{column} = ANY(ARRAY[%s])", (column, "id")
+
+    def lane_fronts(
+        self,
+        columns: str,
+        params: Sequence[object],
+        destination: str,
+        depths: Mapping[int, int],
+        floors: Mapping[int, int],
+        only: str,
+    ) -> Iterable[tuple[str, list[object]]]:
+        # With `in_order = TRUE ORDER BY id` the planner may walk the primary key instead.
+        starts = _array([floors.get(lane, 0) for lane in depths])
+        yield (
+            f"SELECT front.* FROM unnest({_array(depths)}, {_array(depths.values())}, {starts})"
+            " wanted(number, depth, start),"
+            f" LATERAL (SELECT {columns} FROM {MESSAGE_TABLE} WHERE lane = number AND destination = %s"
+            f" AND (in_order, id) >= (TRUE, start){only} ORDER BY in_order, id LIMIT depth) front",
+            [*params, destination],
+        )
+
+    def open_writers(self, connection: Connection) -> Writers | None:
+        # An INSERT takes this lock before it draws an id, and keeps it until its commit is visible.
+        # The statement's snapshot, and so the last id, is older than its look at the locks.
+        with connection.cursor() as cursor:
+            cursor.execute(
+                f"SELECT (SELECT COALESCE(MAX(id), 0) FROM {MESSAGE_TABLE}), array_agg(virtualtransaction),"
+                " bool_or(pid IS NULL) FROM pg_locks"
+                f" WHERE relation = '{MESSAGE_TABLE}'::regclass AND mode = 'RowExclusiveLock'"
+            )
+            last_id, transactions, any_is_prepared = cursor.fetchone()
+        # A transaction that was prepared for a two-phase commit goes on under another name.
+        return None if any_is_prepared else Writers(last_id, frozenset(transactions or ()))
+
+    def insert(
+        self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]], on_sent: Callable[[], None]
+    ) -> None:
+        # COPY takes no expression and no ON CONFLICT.
+        if len(rows) < _COPY_FROM_ROWS or tail or row.strip("(%s, )") or not _can_copy(cursor.db):
+            super().insert(cursor, into, row, tail, rows, on_sent)
+            return
+        with cursor.db.wrap_database_errors, cursor.copy(f"COPY {into} FROM STDIN") as copy:
+            for each in rows:
+                copy.write_row(each)
+            on_sent()
+
+    def narrow_charset(self, driver: Any) -> Charset | None:
+        # Django's connections always speak UTF8, which the server converts.
+        if (name := driver.info.parameter_status("server_encoding")) == "UTF8":
+            return None
+        remedy = "use a database with the encoding UTF8"
+        if name == "SQL_ASCII":
+            return Charset(name, "utf8", remedy, counts_bytes=True)
+        codec = name.replace("WIN", "cp").replace("KOI8", "koi8_")
+        return Charset(name, codec, remedy, is_exact=not name.startswith(("EUC", "MULE")))
+
+    def is_conflict(self, error: BaseException) -> bool:
+        return _sqlstate(error) in ("40001", "40P01", "55P03")
+
+    def is_missing_table(self, error: BaseException) -> bool:
+        return _sqlstate(error) == "42P01"
+
+    def table_is_known_absent(self, connection: Connection) -> bool:
+        return _ask(connection, f"to_regclass('{MESSAGE_TABLE}') IS NULL")
+
+    def needs_early_lock(self, connection: Connection) -> bool:
+        with connection.cursor() as cursor:
+            cursor.execute("SHOW transaction_isolation")
+            return cursor.fetchone()[0] in ("repeatable read", "serializable")
+
+    def client_options(self, timeout: float, *, for_handlers: bool) -> dict[str, object]:
+        return {"connect_timeout": math.ceil(timeout)}
+
+    def abort(self, connection: Connection) -> None:
+        # The server notices a closed socket only between statements.
+        with suppress(Exception):
+            driver = connection.connection
+            driver.cancel_safe(timeout=1) if hasattr(driver, "cancel_safe") else driver.cancel()
+        self.stop_waiting(connection)
+
+    def is_in_transaction(self, driver: Any) -> bool:
+        return bool(driver.info.transaction_status != _IDLE)
+
+    def is_aborted(self, driver: Any) -> bool:
+        return bool(driver.info.transaction_status == _IN_ERROR)
+
+    def session_timeouts(self, connection: Connection) -> list[SessionTimeout]:
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT name, setting FROM pg_settings WHERE setting <> '0'"
+                " AND name IN ('idle_in_transaction_session_timeout', 'idle_session_timeout', 'transaction_timeout')"
+            )
+            return [SessionTimeout(name, int(value) / 1000, "idle" in name) for name, value in cursor.fetchall()]
+
+    def row_address(self, connection: Connection, row_id: int) -> str:
+        # Under SERIALIZABLE, two handlers that read and then write one page of an index would conflict.
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT ctid::text FROM {MESSAGE_TABLE} WHERE id = {row_id}")
+            return "".join(f" AND ctid = '{address}'" for (address,) in cursor.fetchall())
+
+    def limit_idling(self, seconds: float) -> str:
+        return f" AND set_config('idle_in_transaction_session_timeout', '{math.ceil(seconds)}s', true) IS NOT NULL"

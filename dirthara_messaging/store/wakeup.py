@@ -1,0 +1,66 @@
+"""On PostgreSQL, tell idle dispatchers about new rows once they are committed. Polling is the floor.
+
+NOTIFY inside the transaction would make all committing publishers queue for one lock.
+"""
+
+import logging
+import time
+from collections.abc import Iterable
+
+from . import Store
+
+logger = logging.getLogger("dirthara_messaging")
+
+CHANNEL = "dirthara_outbox"
+# For a process that commits without a pause.
+BUSY_CHANNEL = "dirthara_outbox_busy"
+# After it notifies for a destination, a process keeps quiet this long, and dispatchers keep looking.
+QUIET_SECONDS = {CHANNEL: 0.02, BUSY_CHANNEL: 0.2}
+
+# By database and destination: when the quiet ends, and whether a commit fell within it.
+_quiet: dict[tuple[str, str], tuple[float, bool]] = {}
+
+
+def after_commit(store: Store, destinations: set[str]) -> None:
+    connection = store.connection
+    if not store.dialect.has_notify or not connection.in_atomic_block:
+        return
+    # An earlier hook outlives any savepoint that these rows are in, so one serves the whole transaction.
+    for _, hook, _ in reversed(connection.run_on_commit[-8:]):
+        if isinstance(hook, _WakeUp):
+            hook.destinations |= destinations
+            return
+    connection.on_commit(_WakeUp(store, destinations))
+
+
+class _WakeUp:
+    def __init__(self, store: Store, destinations: set[str]) -> None:
+        self.store = store
+        self.destinations = destinations
+
+    def __call__(self) -> None:
+        now, alias = time.monotonic(), self.store.connection.alias
+        by_channel: dict[str, list[str]] = {}
+        for name in self.destinations:
+            until, was_busy = _quiet.get((alias, name), (0, False))
+            if now < until:
+                _quiet[alias, name] = (until, True)
+            else:
+                channel = BUSY_CHANNEL if was_busy and now - until < QUIET_SECONDS[CHANNEL] else CHANNEL
+                _quiet[alias, name] = (now + QUIET_SECONDS[channel], False)
+                by_channel.setdefault(channel, []).append(name)
+        for channel, names in by_channel.items():
+            notify(self.store, names, channel)
+
+
+def notify(store: Store, destinations: Iterable[str], channel: str = CHANNEL) -> None:
+    """Never raises: the rows are safe, and the next poll finds them."""
+    names = list(destinations)
+    if not names or not store.dialect.has_notify:
+        return
+    try:
+        # The driver's own cursor: whether this is sent depends on timing, which a query count must not.
+        with store.connection.connection.cursor() as cursor:
+            cursor.execute("SELECT " + ", ".join([f"pg_notify('{channel}', %s)"] * len(names)), names)
+    except Exception as error:
+        logger.warning("Could not wake the dispatchers (%s); they will poll.", type(error).__name__)
