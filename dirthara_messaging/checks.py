@@ -10,16 +10,16 @@ from django.db import connections, router
 
 from .conf import SETTING, Problems, Settings, read_settings
 from .conf.problems import Mistake, suggest
+from .destinations import destination_for
 from .exceptions import dotted
 from .inbox.receiving import check_sources
 from .publishing import publisher_for
 from .registry import Catalog, build_catalog
-from .schema import APP_LABEL, LOCAL, PROJECTION_PREFIX
+from .schema import APP_LABEL, LOCAL
 from .store import Store
 from .store.databases import aliases_in
 from .store.dialects import DIALECTS
 from .store.table_checks import table_faults
-from .transports.loading import try_transport
 
 
 @register(APP_LABEL)
@@ -55,19 +55,14 @@ def _check_destinations(catalog: Catalog, problems: Problems) -> None:
     for destination in catalog.settings.destinations.values():
         if destination.publisher:
             publisher_for(destination, problems)
-        elif destination.is_dispatched and not destination.is_local:
-            if transport := try_transport(destination, problems):
-                transport.close()
-        elif destination.name.startswith(PROJECTION_PREFIX) and destination.name not in catalog.handlers:
-            complaint = f"has no @projection_handler. {suggest(destination.name, catalog.handlers)}"
-            problems.add(Mistake.UNKNOWN_DESTINATION, ("DESTINATIONS", destination.name), complaint)
+        destination_for(catalog, destination).check(problems)
 
 
 def _check_handlers(catalog: Catalog, problems: Problems) -> None:
     routed = [("ROUTES", cls, destination.name) for cls, destination in catalog.routes.items()]
     routed += [("EVENTS", cls, name) for cls, names in catalog.events.items() for name in names]
     for setting, cls, name in routed:
-        if catalog.destinations[name].is_local and cls not in catalog.handlers[LOCAL]:
+        if name in catalog.local_names and cls not in catalog.handlers[LOCAL]:
             problems.add(
                 Mistake.NO_HANDLER,
                 (setting, dotted(cls)),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .conf import Destination, Problems, from_settings
+from .conf import DestinationSettings, Problems, from_settings
 from .conf.problems import Mistake
 from .contracts import MessagePublisher
 from .exceptions import RouteNotFound
@@ -31,7 +31,7 @@ class _DirectPublisher:
             finish(self._publisher.publish(message))
 
 
-def publisher_for(destination: Destination, problems: Problems) -> MessagePublisher:
+def publisher_for(destination: DestinationSettings, problems: Problems) -> MessagePublisher:
     if destination.publisher is None:
         return OutboxPublisher(destination.name)
     place = ("DESTINATIONS", destination.name, "PUBLISHER")

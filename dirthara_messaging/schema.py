@@ -40,6 +40,11 @@ class Phase(IntEnum):
     DELIVERED = 3
 
 
+def kind_in(destination: str) -> str:
+    """The prefix of a name such as "projection:totals". Empty for a name without one."""
+    return next((each[:-1] for each in (PROJECTION_PREFIX, SOURCE_PREFIX) if destination.startswith(each)), "")
+
+
 def lane_of(key: str) -> int:
     """The key as a bigint, which no collation can fold. Two keys in one lane merely share an order."""
     return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest(), signed=True)

@@ -6,6 +6,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from ..correlation import CAUSATION_ID
+from ..destinations import destination_for
 from ..exceptions import InvalidOption
 from ..models import OutboxDestination, State
 from ..operations import parse_id
@@ -69,7 +70,7 @@ def _next_attempt(reader: Reader, row: Row) -> str:
     destination = get_catalog().destinations.get(row.destination)
     if destination is None:
         return _("When a dispatcher runs that knows this destination. This site does not know it.")
-    if not destination.is_dispatched:
+    if not destination_for(get_catalog(), destination).is_dispatched:
         return _("None. This destination only stores messages.")
     if situation in ("scheduled", "retrying"):
         return exact(row.due_at)

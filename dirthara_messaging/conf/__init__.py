@@ -10,11 +10,11 @@ from django.dispatch import receiver
 
 from .parse import parse_settings
 from .problems import SETTING, Problem, Problems
-from .settings import Destination, Idempotency, Policy, Readiness, Route, Settings, Source
+from .settings import DestinationSettings, Idempotency, Policy, Readiness, Route, Settings, Source
 
 __all__ = [
     "SETTING",
-    "Destination",
+    "DestinationSettings",
     "Idempotency",
     "Policy",
     "Problem",

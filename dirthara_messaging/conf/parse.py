@@ -10,7 +10,7 @@ from ..exceptions import dotted
 from ..schema import LOCAL, MAX_NAME_LENGTH, MAX_VERSION, PROJECTION_PREFIX, SOURCE_PREFIX
 from . import values
 from .problems import Mistake, Problems, suggest
-from .settings import Destination, Idempotency, Policy, Readiness, Route, Settings, Source, url_password
+from .settings import DestinationSettings, Idempotency, Policy, Readiness, Route, Settings, Source, url_password
 
 Place = tuple[str, ...]
 Readers = Mapping[str, values.Reader[Any]]
@@ -83,7 +83,7 @@ def parse_settings(raw: object, problems: Problems) -> Settings:
     parser = _Parser(problems)
     top = parser.section(raw, TOP, ())
     policy = _take_policy(Policy(), top)
-    destinations = {LOCAL: Destination(LOCAL, policy, transport=LOCAL)}
+    destinations = {LOCAL: DestinationSettings(LOCAL, policy, transport=LOCAL)}
     for name, entry in top.pop("destinations", {}).items():
         destinations[name] = parser.destination(name, entry, policy)
     project = (getattr(django_settings, "SETTINGS_MODULE", None) or _overridden_module()).partition(".")[0]
@@ -140,11 +140,11 @@ class _Parser:
                 self.report(Mistake.BAD_VALUE, place, f'needs the key "{key}".')
         return section
 
-    def destination(self, name: str, raw: object, default: Policy) -> Destination:
+    def destination(self, name: str, raw: object, default: Policy) -> DestinationSettings:
         place = ("DESTINATIONS", name)
         if str(name).startswith(PROJECTION_PREFIX):
             # An entry for a projection only overrides its policy.
-            return Destination(name, _take_policy(default, self.section(raw, POLICY, place)), transport=LOCAL)
+            return DestinationSettings(name, _take_policy(default, self.section(raw, POLICY, place)), transport=LOCAL)
         section = self._endpoint(raw, DESTINATION, place)
         policy = _take_policy(default, section)
         if name == LOCAL:
@@ -154,7 +154,7 @@ class _Parser:
             self.report(Mistake.BAD_VALUE, place, 'needs either "TRANSPORT" or "PUBLISHER".')
         elif str(name).startswith(SOURCE_PREFIX):
             self.report(Mistake.BAD_VALUE, place, f'starts with "{SOURCE_PREFIX}", which is reserved.')
-        return Destination(name, policy, **section)
+        return DestinationSettings(name, policy, **section)
 
     def source(self, name: str, raw: object) -> Source:
         return Source(name, **self._endpoint(raw, SOURCE, ("SOURCES", name), required=("TRANSPORT",)))
@@ -176,7 +176,9 @@ class _Parser:
                 )
         return section
 
-    def routes(self, setting: str, raw: Mapping[Any, Any], destinations: Mapping[str, Destination]) -> dict[Any, Route]:
+    def routes(
+        self, setting: str, raw: Mapping[Any, Any], destinations: Mapping[str, DestinationSettings]
+    ) -> dict[Any, Route]:
         routes = {}
         for cls, entry in raw.items():
             place = (setting, label(cls))
@@ -194,7 +196,7 @@ class _Parser:
             routes[cls] = replace(route, to=tuple(known))
         return routes
 
-    def _accepts(self, name: str, place: Place, destinations: Mapping[str, Destination]) -> bool:
+    def _accepts(self, name: str, place: Place, destinations: Mapping[str, DestinationSettings]) -> bool:
         if name.startswith(PROJECTION_PREFIX):
             complaint = "which gets its events through @projection_handler. Remove it here."
         elif name not in destinations:

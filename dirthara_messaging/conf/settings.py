@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
+from ..schema import LOCAL, kind_in
+
 # A dotted path, or the object itself.
 Reference = Any
 
@@ -40,7 +42,7 @@ class Route:
 
 
 @dataclass(frozen=True)
-class Destination:
+class DestinationSettings:
     name: str
     policy: Policy
     transport: Reference = None
@@ -48,12 +50,11 @@ class Destination:
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @property
-    def is_local(self) -> bool:
-        return bool(self.transport == "local")
-
-    @property
-    def is_dispatched(self) -> bool:
-        return self.transport not in (None, "none")
+    def kind(self) -> str:
+        """Which class in destinations/ serves it."""
+        if self.transport == LOCAL:
+            return kind_in(self.name) or LOCAL
+        return "none" if self.transport in (None, "none") else "remote"
 
     @property
     def secrets(self) -> tuple[str, ...]:
@@ -92,7 +93,7 @@ class Settings:
     service: str
     environment: str
     policy: Policy
-    destinations: Mapping[str, Destination]
+    destinations: Mapping[str, DestinationSettings]
     routes: Mapping[Reference, Route]
     events: Mapping[Reference, Route]
     sources: Mapping[str, Source]

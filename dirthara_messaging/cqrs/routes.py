@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ..conf import Destination
+from ..conf import DestinationSettings
 from ..conf.parse import OTHER_EVENTS, label
 from ..exceptions import dotted
 from ..registry import Catalog, get_catalog
@@ -86,7 +86,7 @@ def read_map() -> RouteMap:
     )
 
 
-def _published(catalog: Catalog, cls: type, destinations: list[Destination]) -> Published:
+def _published(catalog: Catalog, cls: type, destinations: list[DestinationSettings]) -> Published:
     entry = Published(dotted(cls))
     if kind := catalog.types.get(cls):
         entry.name, entry.version, entry.key = kind.name, kind.version, kind.key_field
@@ -99,8 +99,8 @@ def _published(catalog: Catalog, cls: type, destinations: list[Destination]) -> 
     return entry
 
 
-def _receiver(catalog: Catalog, cls: type, destination: Destination) -> Receiver:
-    handlers = catalog.handlers_at(destination.name).get(cls, []) if destination.is_local else []
+def _receiver(catalog: Catalog, cls: type, destination: DestinationSettings) -> Receiver:
+    handlers = catalog.handlers_at(destination.name).get(cls, [])
     return Receiver(
         destination.name,
         label(destination.transport) if destination.transport else None,

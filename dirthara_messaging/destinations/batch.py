@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from .. import signals
-from ..conf import Destination
 from ..envelope import Envelope
 from ..exceptions import MessageAbandoned, PermanentFailure, RetryLater, TransportUnavailable
 from ..schema import MAX_SECONDS
@@ -17,6 +16,7 @@ from ..store import Store
 from ..store.claim import Claim
 from ..store.settle import RAN_ALONE, Failure, Settlement, settle
 from ..text import describe
+from .base import Destination
 from .failure_log import log_failure
 
 
@@ -99,7 +99,7 @@ class Batch:
             if isinstance(error, Interrupted):
                 self.errors[index] = error.__cause__ or error
                 self.interrupted.add(index)
-        elif isinstance(error, TransportUnavailable) and not self.destination.is_local:
+        elif isinstance(error, TransportUnavailable) and not self.destination.is_transactional:
             self.deadline, self.outages[index] = 0, error
         else:
             self.errors[index] = error
@@ -153,7 +153,7 @@ class Batch:
         return bool(self.errors)
 
     def settle(self, store: Store) -> None:
-        ids, secrets, delivered = self.claim.ids, self.destination.secrets, list(self.delivered)
+        ids, secrets, delivered = self.claim.ids, self.destination.settings.secrets, list(self.delivered)
         failures = {
             ids[index]: Failure(describe(error, secrets), self._retry_in(index, error))
             for index, error in list(self.errors.items())
@@ -166,7 +166,7 @@ class Batch:
                 keep=self.destination.policy.retention_seconds != 0,
             )
         )
-        if self.destination.is_local:
+        if self.destination.is_transactional:
             # A handler's row is delivered by its own commit, and may have been pruned or replayed since.
             self.settlement.delivered = len(delivered) + len(self.settlement.committed)
 
@@ -188,7 +188,9 @@ class Batch:
                 signals.message_delivered.send_robust(Envelope, envelope=envelopes[index], using=alias)
         for index, error in list(self.errors.items()):
             failure = settlement.failures.get(self.claim.ids[index])
-            log_failure(envelopes[index], error, failure, alias, self.destination.secrets, committed=index in delivered)
+            log_failure(
+                envelopes[index], error, failure, alias, self.destination.settings.secrets, committed=index in delivered
+            )
             if failure and failure.is_charged:
                 signal = signals.message_failed if failure.retry_in is None else signals.message_retried
                 signal.send_robust(Envelope, envelope=envelopes[index], using=alias, error=error)

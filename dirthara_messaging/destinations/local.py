@@ -11,18 +11,15 @@ from django.db import Error
 from django.db.transaction import atomic
 
 from .. import tracing
-from ..conf import Destination
 from ..correlation import Cause, current_cause
 from ..envelope import Envelope
 from ..exceptions import ConnectionLost, InvalidHandler
-from ..inbox.receiving import read_again
-from ..registry import Catalog
-from ..schema import SOURCE_PREFIX
 from ..store import Store
 from ..store.claim import Claim
 from ..store.due import Scope
 from ..store.guard import TransactionGuard
 from ..store.settle import acknowledge, lock_row
+from .base import Destination
 from .batch import Batch, HookFailed, Interrupted, StopBatch
 
 # A transaction that loses a deadlock or a serialization conflict is run again this often, at no cost.
@@ -31,22 +28,31 @@ CONFLICT_RERUNS = 8
 UNKNOWN_NAME_REMEDY = "Deploy the code that handles them, list an old name in its class's ALIASES, or discard them."
 
 
-def scope_of(catalog: Catalog, destination: Destination) -> Scope:
-    """A remote destination or a source takes any row; a local one leaves what it cannot read to newer code."""
-    if not destination.is_local or destination.name.startswith(SOURCE_PREFIX):
-        return Scope(destination.name)
-    kinds = [catalog.types[cls] for cls in catalog.handlers_at(destination.name)]
-    return Scope.of_names(destination.name, {name: kind.version for kind in kinds for name in kind.names})
+class LocalDestination(Destination):
+    is_dispatched = True
+    is_transactional = True
+    _lock_early: bool | None = None
 
+    @property
+    def can_deliver(self) -> bool:
+        return bool(self.catalog.handlers_at(self.name))
 
-class LocalDelivery:
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog = catalog
-        self._lock_early: bool | None = None
+    def scope(self) -> Scope:
+        """Names and versions that this process does not know are left to newer code."""
+        kinds = [self.catalog.types[cls] for cls in self.catalog.handlers_at(self.name)]
+        return Scope.of_names(self.name, {name: kind.version for kind in kinds for name in kind.names})
 
-    def send(self, batch: Batch, store: Store) -> None:
-        """`store` is on the connection that this thread's ORM calls use."""
+    def deliver(self, batch: Batch, store: Store) -> None:
         batch.send_each(partial(self._deliver, store, batch.claim, tracing.enabled()))
+
+    def handle(self, store: Store, envelope: Envelope) -> None:
+        """Inside the row's transaction."""
+        kind = self.catalog.by_name[envelope.name]
+        message = kind.decode(envelope.version, envelope.payload)
+        for handler in self.catalog.handlers_at(self.name)[kind.cls]:
+            result = handler.call(message, envelope) if handler.takes_envelope else handler.call(message)
+            if result is not None and (inspect.isgenerator(result) or inspect.isasyncgen(result)):
+                raise InvalidHandler(f"{handler.place} returned a generator, which ran nothing. Remove the yield.")
 
     def _deliver(self, store: Store, claim: Claim, traced: bool, index: int, envelope: Envelope) -> None:
         current_cause.set(Cause.of(envelope))
@@ -81,7 +87,7 @@ class LocalDelivery:
                 connection.on_commit(note_commit)
                 with guard:
                     session = connection.connection
-                    self._run_handlers(store, envelope)
+                    self.handle(store, envelope)
                     guard.check()
                 if not acknowledge(store, claim, row_id, address):
                     raise StopBatch
@@ -102,17 +108,6 @@ class LocalDelivery:
             with atomic(using=store.connection.alias):
                 self._lock_early = store.dialect.needs_early_lock(store.connection)
         return self._lock_early
-
-    def _run_handlers(self, store: Store, envelope: Envelope) -> None:
-        if envelope.destination.startswith(SOURCE_PREFIX):
-            read_again(self.catalog, store, envelope)
-            return
-        kind = self.catalog.by_name[envelope.name]
-        message = kind.decode(envelope.version, envelope.payload)
-        for handler in self.catalog.handlers_at(envelope.destination)[kind.cls]:
-            result = handler.call(message, envelope) if handler.takes_envelope else handler.call(message)
-            if result is not None and (inspect.isgenerator(result) or inspect.isasyncgen(result)):
-                raise InvalidHandler(f"{handler.place} returned a generator, which ran nothing. Remove the yield.")
 
 
 def _raise_lost_connection(store: Store, error: BaseException, longest_pause: float, duration: float) -> NoReturn:

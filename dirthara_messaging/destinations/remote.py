@@ -4,15 +4,43 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from contextvars import Context
+from functools import cached_property
 
 from .. import tracing
+from ..conf import Problems
 from ..envelope import Envelope
 from ..registry.event_loop import finish
+from ..store import Store
 from ..transports import Transport
+from ..transports.loading import build_transport, try_transport
+from .base import Destination
 from .batch import Batch
 
 
-def pipelines(transport: Transport) -> bool:
+class RemoteDestination(Destination):
+    is_dispatched = True
+
+    @cached_property
+    def transport(self) -> Transport:
+        return build_transport(self.settings)
+
+    @property
+    def is_pipelined(self) -> bool:
+        return _pipelines(self.transport)
+
+    def check(self, problems: Problems) -> None:
+        if transport := try_transport(self.settings, problems):
+            transport.close()
+
+    def deliver(self, batch: Batch, store: Store) -> None:
+        send_remotely(batch, self.transport)
+
+    def close(self) -> None:
+        if "transport" in vars(self):
+            self.transport.close()
+
+
+def _pipelines(transport: Transport) -> bool:
     return type(transport).send_batch is not Transport.send_batch
 
 
@@ -26,7 +54,7 @@ def send_remotely(batch: Batch, transport: Transport) -> None:
         elif (result := transport.send(envelope)) is not None:
             finish(result)
 
-    if not pipelines(transport):
+    if not _pipelines(transport):
         batch.send_each(send)
         return
     envelopes = batch.claim.envelopes

@@ -85,7 +85,7 @@ class Outage:
 
     def _begin_or_go_on(self, batch: Batch, *, is_probe: bool) -> None:
         now, errors = time.monotonic(), list(batch.outages.values())
-        self.error = describe(errors[0], batch.destination.secrets)
+        self.error = describe(errors[0], batch.destination.settings.secrets)
         if self.since is None:
             self.since = now
             summary = self.error.partition("\n")[0]

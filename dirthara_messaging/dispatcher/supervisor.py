@@ -56,7 +56,7 @@ class Dispatcher:
         self.aliases = [require_outbox_alias(alias) for alias in dict.fromkeys(databases)] or list(outbox_aliases())
         self.grace = grace
         lease = min((each.policy.lease_seconds for each in self.destinations), default=30)
-        longest = max((each.policy.send_timeout for each in self.destinations if each.is_local), default=None)
+        longest = max((each.policy.send_timeout for each in self.destinations if each.is_transactional), default=None)
         self._databases = [Database(self.runtime, alias, lease, send_timeout=longest) for alias in self.aliases]
         self._groups = [WorkerGroup(database, each) for database in self._databases for each in self.destinations]
         self._chores: list[threading.Thread] = []

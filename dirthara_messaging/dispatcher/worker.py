@@ -6,13 +6,10 @@ from contextlib import ExitStack
 
 from django.db import Error, connections, reset_queries
 
-from ..conf import Destination
+from ..destinations import Destination
 from ..destinations.batch import Batch
-from ..destinations.local import LocalDelivery
-from ..destinations.remote import pipelines, send_remotely
 from ..store import Store
 from ..store.claim import Claim, Claimer
-from ..transports.loading import build_transport
 from .batch_size import BatchSize
 from .database import Database
 from .outage import Outage
@@ -26,18 +23,14 @@ _SLOW_SEND_SECONDS = 1.0
 class Worker:
     def __init__(self, database: Database, destination: Destination, claimer: Claimer, outage: Outage) -> None:
         self.database = database
-        self.runtime = runtime = database.runtime
-        self.destination = destination
+        self.runtime = database.runtime
+        self.destination = destination = destination.for_worker()
         self.outage = outage
         self.claimer = claimer
-        self.transport = None if destination.is_local else build_transport(destination)
-        self.local = LocalDelivery(runtime.catalog)
-        self.batch_size = BatchSize(
-            destination.policy, pipelined=self.transport is not None and pipelines(self.transport)
-        )
+        self.batch_size = BatchSize(destination.policy, pipelined=destination.is_pipelined)
         self.settler = Settler(database, outage)
         # A handler's own commit dwarfs its share of the settling, and SQLite does one thing at a time.
-        self._overlaps = not destination.is_local and not database.dialect.has_one_writer
+        self._overlaps = not destination.is_transactional and not database.dialect.has_one_writer
         self.handler_store: Store | None = None
         self._batch: Batch | None = None
 
@@ -51,7 +44,7 @@ class Worker:
         try:
             self.runtime.trials.wait()
             with ExitStack() as stack:
-                if self.destination.is_local:
+                if self.destination.is_transactional:
                     # The connection comes first, so that no rows are hoarded while waiting for one.
                     self.handler_store = stack.enter_context(self.database.handlers.borrow())
                 claim = self._claim(stack)
@@ -125,7 +118,7 @@ class Worker:
         """For the supervisor: do not let one slow send hold up the other rows of its batch."""
         batch = self._batch
         # On SQLite nothing can be written while a handler runs.
-        if batch is None or (self.destination.is_local and self.database.dialect.has_one_writer):
+        if batch is None or (self.destination.is_transactional and self.database.dialect.has_one_writer):
             return
         if part := batch.split_from_slow_send(_SLOW_SEND_SECONDS):
 
@@ -137,17 +130,15 @@ class Worker:
 
     def _send(self, batch: Batch) -> None:
         alias = self.database.alias
-        if self.transport is not None:
-            send_remotely(batch, self.transport)
-        else:
-            assert self.handler_store is not None
+        if self.handler_store:
             connections[alias] = self.handler_store.connection
-            try:
-                self.local.send(batch, self.handler_store)
-            finally:
+        try:
+            self.destination.deliver(batch, self.handler_store or Store.using(alias))
+        finally:
+            if self.handler_store:
                 del connections[alias]
-            if batch.interrupted:
-                self.database.handlers.close_free()
+        if batch.interrupted:
+            self.database.handlers.close_free()
         reset_queries()
 
     def rest(self) -> None:
@@ -157,8 +148,7 @@ class Worker:
 
     def close(self) -> None:
         self.settler.wait()
-        if self.transport is not None:
-            self.transport.close()
+        self.destination.close()
 
 
 def _database_error(stop: BaseException) -> Error | None:

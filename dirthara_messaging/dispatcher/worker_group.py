@@ -3,8 +3,8 @@
 import logging
 import threading
 
-from ..conf import Destination
-from ..destinations.local import UNKNOWN_NAME_REMEDY, scope_of
+from ..destinations import Destination
+from ..destinations.local import UNKNOWN_NAME_REMEDY
 from ..registry.event_loop import using_shared_loop
 from ..store import Store, stats
 from ..store.claim import Claimer
@@ -22,7 +22,7 @@ class WorkerGroup:
         self.database = database
         self.runtime = database.runtime
         self.destination = destination
-        self.scope = scope_of(self.runtime.catalog, destination)
+        self.scope = destination.scope()
         self.outage = Outage(f'The destination "{destination.name}"', once=self.runtime.once)
         self.workers: list[Worker] = []
         self.threads: list[threading.Thread] = []
@@ -62,7 +62,7 @@ class WorkerGroup:
 
     def mention_unknown_rows(self, store: Store) -> None:
         """Say once for each name that its rows are left to newer code, which would otherwise look like idling."""
-        if not self.destination.is_local:
+        if not self.scope.condition:
             return
         with stats.reading(store):
             names = [name for name in stats.names_out_of_scope(store, self.scope) if name not in self._mentioned]

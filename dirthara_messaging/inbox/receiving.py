@@ -13,13 +13,13 @@ from contextlib import closing, suppress
 
 import msgspec
 
-from ..conf import Destination, Problems, Source
+from ..conf import DestinationSettings, Problems, Source
 from ..conf.problems import Mistake, suggest
 from ..envelope import Envelope, derived_message_id, new_message_id
 from ..exceptions import InvalidOption, MessageTooLarge, MessagingError, PermanentFailure, UnreadableMessage, dotted
 from ..outbox import options
 from ..registry import Catalog
-from ..schema import LOCAL, MAX_HEADER_BYTES, MAX_NAME_LENGTH, MAX_VERSION, SOURCE_PREFIX, Phase
+from ..schema import LOCAL, MAX_HEADER_BYTES, MAX_NAME_LENGTH, MAX_VERSION, SOURCE_PREFIX, Phase, kind_in
 from ..store import Store, wakeup
 from ..store.chunks import in_chunks
 from ..store.databases import aliases_in
@@ -162,7 +162,7 @@ class Inbox:
             seen = {
                 message_id
                 for message_id, destination in stored_ids(store, [arrival.message_id for arrival in arrivals])
-                if destination == self.destination or not destination.startswith(SOURCE_PREFIX)
+                if destination == self.destination or kind_in(destination) != "source"
             }
             new = []
             for arrival in arrivals:
@@ -219,18 +219,18 @@ def _key(key: str) -> str | None:
         return f"sha256:{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()}"
 
 
-def receivers_of(catalog: Catalog, cls: type) -> list[Destination]:
+def receivers_of(catalog: Catalog, cls: type) -> list[DestinationSettings]:
     """Its projections, and its handler at the local destination that the class is routed to. Never a remote one."""
     if cls not in catalog.handlers[LOCAL]:
         return catalog.projections_of(cls)
     routed = [catalog.routes.get(cls), *(catalog.destinations[name] for name in catalog.events.get(cls, ()))]
-    local = next((each for each in routed if each and each.is_local), catalog.destinations[LOCAL])
+    local = next((each for each in routed if each and each.name in catalog.local_names), catalog.destinations[LOCAL])
     return [local, *catalog.projections_of(cls)]
 
 
-def read_again(catalog: Catalog, store: Store, envelope: Envelope) -> None:
+def read_again(catalog: Catalog, source: Source, store: Store, envelope: Envelope) -> None:
     """The handler of a source's own rows: read the kept message with today's settings and code."""
-    inbox = Inbox(catalog, catalog.settings.sources[envelope.destination.removeprefix(SOURCE_PREFIX)])
+    inbox = Inbox(catalog, source)
     try:
         message = inbox.restore(store, envelope.payload)
     except UnreadableMessage as error:
@@ -241,7 +241,7 @@ def read_again(catalog: Catalog, store: Store, envelope: Envelope) -> None:
         raise PermanentFailure(arrival.note.partition("\n")[0])
     if arrival.phase is Phase.DELIVERED:
         note = arrival.note
-    elif all(destination.startswith(SOURCE_PREFIX) for _, destination in stored_ids(store, [arrival.message_id])):
+    elif all(kind_in(destination) == "source" for _, destination in stored_ids(store, [arrival.message_id])):
         wakeup.after_commit(store, _insert(store, [arrival], skip_repeats=True))
         note = f"Read again, and stored for its receivers as {arrival.message_id}."
     else:

@@ -8,7 +8,7 @@ from functools import partial
 
 from django.db.models import Count, Exists, OuterRef, Q, Subquery
 
-from ..conf import Destination, Route
+from ..conf import DestinationSettings, Route
 from ..conf.parse import OTHER_EVENTS
 from ..exceptions import InvalidOption
 from ..inbox.receiving import receivers_of
@@ -24,7 +24,7 @@ from .actions import BATCH_ROWS, patiently, store_of
 class Backfill:
     """An event counts as kept while any of its rows has the payload, in whatever state."""
 
-    def __init__(self, rows: OutboxMessageQuerySet, receiver: Destination) -> None:
+    def __init__(self, rows: OutboxMessageQuerySet, receiver: DestinationSettings) -> None:
         self.receiver = receiver
         self.store = store_of(rows)
         there = OutboxMessage.objects.filter(message_id=OuterRef("message_id"), destination=receiver.name)
@@ -66,9 +66,9 @@ def _count_events(rows: OutboxMessageQuerySet) -> Counter[str]:
     return Counter(dict(rows.values_list("name").annotate(events=Count("message_id", distinct=True))))
 
 
-def _taken_by(catalog: Catalog, receiver: Destination) -> Q:
+def _taken_by(catalog: Catalog, receiver: DestinationSettings) -> Q:
     """The rows of which the receiver would have had a copy, were they published or received now."""
-    handled = catalog.handlers_at(receiver.name) if receiver.is_local else {}
+    handled = catalog.handlers_at(receiver.name)
     events = [
         cls
         for cls in (*catalog.events, *handled)
@@ -77,7 +77,7 @@ def _taken_by(catalog: Catalog, receiver: Destination) -> Q:
     inbound = [kind.cls for allowed in catalog.inbound.values() for kind in allowed.values()]
     received = [cls for cls in inbound if receiver in receivers_of(catalog, cls)]
     others = catalog.settings.events.get(OTHER_EVENTS, Route()).to
-    takes_others = receiver.name in others and not receiver.is_local
+    takes_others = receiver.name in others and receiver.name not in catalog.local_names
     if not events and not received and not takes_others:
         raise InvalidOption(
             f'"{receiver.name}" takes no events. List it under a class in DIRTHARA_MESSAGING["EVENTS"],'

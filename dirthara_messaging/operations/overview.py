@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from ..destinations.local import scope_of
-from ..dispatcher.plan import dispatched_destinations
+from ..destinations import deliverable_destinations, destination_for
 from ..models import OutboxDestination
 from ..registry import Catalog, get_catalog
 from ..schema import NO_RECEIVER, Phase
@@ -75,7 +74,7 @@ class Overview:
 def read_overview(alias: str, limit: int = COUNT_LIMIT) -> Overview:
     """Every destination that can have rows or has unfinished ones, by name. Counts stop at `limit`."""
     store, catalog = Store.using(alias), get_catalog()
-    dispatched = {each.name for each in dispatched_destinations(catalog)}
+    dispatched = {each.name for each in deliverable_destinations(catalog)}
     stored_only = {name for name, each in catalog.destinations.items() if each.transport == "none"}
     with stats.reading(store):
         figures = _Figures(store, catalog, limit)
@@ -138,4 +137,4 @@ class _Figures:
 
 
 def _scope(catalog: Catalog, name: str) -> Scope:
-    return scope_of(catalog, catalog.destinations[name]) if name in catalog.destinations else Scope(name)
+    return destination_for(catalog, catalog.destinations[name]).scope() if name in catalog.destinations else Scope(name)

@@ -8,7 +8,7 @@ from itertools import chain
 from django.db.transaction import atomic
 
 from .. import tracing
-from ..conf import Destination
+from ..conf import DestinationSettings
 from ..conf.problems import suggest
 from ..envelope import derived_message_id, new_message_id
 from ..exceptions import ConfigurationError, InvalidOption, MessageTooLarge, OutboxDisabled, dotted
@@ -76,7 +76,7 @@ class OutboxPublisher:
         Writer(catalog).write(message, [destination])
 
 
-def _outbox_route(catalog: Catalog, message: object) -> Destination:
+def _outbox_route(catalog: Catalog, message: object) -> DestinationSettings:
     destination = catalog.route_of(message)
     if destination.publisher:
         raise ConfigurationError(
@@ -110,7 +110,7 @@ class Writer:
         self.store = Store(open_transaction(using))
         self._announcement: Announcement | None = None
 
-    def write(self, message: object, destinations: Sequence[Destination], dedup_key: Key | None = None) -> None:
+    def write(self, message: object, destinations: Sequence[DestinationSettings], dedup_key: Key | None = None) -> None:
         """One row for each destination, under one id. With none, a delivered row that says so."""
         row = self._row(message, destinations or [self.catalog.no_receiver], dedup_key)
         if recorders:
@@ -143,7 +143,7 @@ class Writer:
     def _routed_row(self, message: object) -> NewRow:
         return self._row(message, (_outbox_route(self.catalog, message),), None)
 
-    def _row(self, message: object, destinations: Sequence[Destination], dedup_key: Key | None) -> NewRow:
+    def _row(self, message: object, destinations: Sequence[DestinationSettings], dedup_key: Key | None) -> NewRow:
         """The row for the first destination, once the payload is known to fit them all."""
         kind = self.catalog.type_of(type(message))
         payload = kind.codec.encode(message)

@@ -5,12 +5,12 @@ from typing import Any
 import msgspec
 
 from ..codec import Codec, ValueCodec, field_names
-from ..conf import Destination, Problems, Route, Settings, from_settings, get_settings
+from ..conf import DestinationSettings, Problems, Route, Settings, from_settings, get_settings
 from ..conf.parse import OTHER_EVENTS, label
 from ..conf.problems import Mistake, suggest
 from ..exceptions import InvalidMessageType, RouteNotFound, dotted
 from ..routing import require_message_type
-from ..schema import LOCAL, MAX_NAME_LENGTH, NO_RECEIVER, PROJECTION_PREFIX, SOURCE_PREFIX
+from ..schema import LOCAL, MAX_NAME_LENGTH, NO_RECEIVER, SOURCE_PREFIX
 from .handlers import Handler, handlers_by_destination
 from .imports import resolve, resolve_function
 from .types import MessageType, default_name
@@ -23,16 +23,18 @@ class Catalog:
         self.codecs: dict[type, ValueCodec] = {}
         self.types: dict[type, MessageType] = {}
         self.by_name: dict[str, MessageType] = {}
-        self.routes: dict[type, Destination] = {}
+        self.routes: dict[type, DestinationSettings] = {}
         self.events: dict[type, tuple[str, ...]] = {}
         # Source name -> the type name on the wire -> its class.
         self.inbound: dict[str, dict[str, MessageType]] = {}
         self.destinations = {
-            name: Destination(name, settings.policy, transport=LOCAL)
+            name: DestinationSettings(name, settings.policy, transport=LOCAL)
             for name in [*self.handlers, *(SOURCE_PREFIX + source for source in settings.sources)]
         } | dict(settings.destinations)
-        self.no_receiver = Destination(NO_RECEIVER, settings.policy, transport="none")
+        self.no_receiver = DestinationSettings(NO_RECEIVER, settings.policy, transport="none")
         self._projections = [name for name in self.handlers if name != LOCAL]
+        # The destinations that share the @message_handlers.
+        self.local_names = {name for name, each in self.destinations.items() if each.kind == LOCAL}
 
     def type_of(self, cls: type) -> MessageType:
         """A class that no setting lists gets the defaults."""
@@ -43,7 +45,7 @@ class Catalog:
                 raise InvalidMessageType(problems[0].text)
         return self.types[cls]
 
-    def route_of(self, message: object) -> Destination:
+    def route_of(self, message: object) -> DestinationSettings:
         destination = self.routes.get(type(message))
         if destination is None:
             raise self.unrouted(message)
@@ -65,21 +67,18 @@ class Catalog:
     def is_event(self, cls: type) -> bool:
         return cls in self.events or bool(self.projections_of(cls))
 
-    def receivers_of_event(self, cls: type) -> list[Destination]:
+    def receivers_of_event(self, cls: type) -> list[DestinationSettings]:
         others = self.settings.events.get(OTHER_EVENTS, Route()).to
         listed = [self.destinations[name] for name in self.events.get(cls, others)]
         # "*" may name a local destination, which takes only what it has a handler for.
-        listed = [each for each in listed if not each.is_local or cls in self.handlers[LOCAL]]
+        listed = [each for each in listed if each.name not in self.local_names or cls in self.handlers[LOCAL]]
         return listed + self.projections_of(cls)
 
-    def projections_of(self, cls: type) -> list[Destination]:
+    def projections_of(self, cls: type) -> list[DestinationSettings]:
         return [self.destinations[name] for name in self._projections if cls in self.handlers[name]]
 
     def handlers_at(self, destination: str) -> dict[type, list[Handler]]:
-        """Every destination with the transport `local` shares the @message_handlers."""
-        if destination.startswith((PROJECTION_PREFIX, SOURCE_PREFIX)):
-            return self.handlers.get(destination, {})
-        return self.handlers[LOCAL]
+        return self.handlers.get(LOCAL if destination in self.local_names else destination, {})
 
     def add_type(self, cls: type, route: Route, place: tuple[str, ...], problems: Problems) -> None:
         try:

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
-from ..conf import Destination, Policy
+from ..conf import DestinationSettings, Policy
 from ..destinations.batch import Batch
-from ..destinations.remote import send_remotely
+from ..destinations.remote import RemoteDestination, send_remotely
 from ..envelope import Envelope, new_message_id
 from ..exceptions import TransportUnavailable
 from ..text import full_traceback
@@ -55,7 +55,8 @@ class _Claim:
 
 def deliver(transport: Transport, envelopes: Sequence[Envelope]) -> Batch:
     """Send them as the dispatcher does. The batch has the indexes that were `delivered`, `errors` and `outages`."""
-    batch = Batch(_Claim(envelopes), Destination("conformance", Policy(), transport=type(transport)))  # type: ignore[arg-type]
+    settings = DestinationSettings("conformance", Policy(), transport=type(transport))
+    batch = Batch(_Claim(envelopes), RemoteDestination(None, settings))  # type: ignore[arg-type]
     send_remotely(batch, transport)
     return batch
 

@@ -4,10 +4,8 @@ from datetime import timedelta
 
 from django.test import TestCase
 
-from ..conf import Destination
+from ..destinations import Destination, deliverable_destinations
 from ..destinations.batch import Batch
-from ..destinations.local import LocalDelivery, scope_of
-from ..dispatcher.plan import dispatched_destinations
 from ..envelope import Envelope
 from ..exceptions import DispatchError
 from ..registry import get_catalog
@@ -30,7 +28,7 @@ def drain_outbox(advance: timedelta | float | None = None, *, using: str | None 
     """
     catalog = get_catalog()
     stores = [Store.using(alias) for alias in ([require_outbox_alias(using)] if using else outbox_aliases())]
-    scopes = [(each, scope_of(catalog, each)) for each in dispatched_destinations(catalog)]
+    scopes = [(each, each.scope()) for each in deliverable_destinations(catalog)]
     for store in stores:
         store.require_migrated()
         if seconds := advance.total_seconds() if isinstance(advance, timedelta) else advance:
@@ -51,18 +49,18 @@ def drain_outbox(advance: timedelta | float | None = None, *, using: str | None 
 def _drain(store: Store, destination: Destination, sent: list[Envelope]) -> bool:
     """Work one batch, and say whether that changed anything."""
     catalog, policy, connection = get_catalog(), destination.policy, store.connection
-    claimer = Claimer(scope_of(catalog, destination), catalog.settings.service, "drain_outbox", policy.lease_seconds)
+    claimer = Claimer(destination.scope(), catalog.settings.service, "drain_outbox", policy.lease_seconds)
     claim = claimer.claim(store, 10_000)
     if claim is None:
         return claimer.made_way
     batch = Batch(claim, destination)
     if batch.fail_if_it_crashed_alone():
         pass
-    elif destination.is_local:
+    elif destination.is_transactional:
         # In a TestCase nothing commits, so what a commit would do is done here.
         wrapped, hooks_before = connection.in_atomic_block, len(connection.run_on_commit)
         with TestCase.captureOnCommitCallbacks(using=connection.alias, execute=wrapped):
-            LocalDelivery(catalog).send(batch, store)
+            destination.for_worker().deliver(batch, store)
         del connection.run_on_commit[hooks_before:]
         if wrapped and connection.features.can_defer_constraint_checks:
             connection.check_constraints()

@@ -1,6 +1,6 @@
 """Build a destination's transport, or a source's reader, from its settings."""
 
-from ..conf import Destination, Problems, Source
+from ..conf import DestinationSettings, Problems, Source
 from ..conf.problems import Mistake
 from ..registry.plugins import PluginKind
 from .base import Transport
@@ -24,7 +24,7 @@ def _kind(base: type, builtins: dict[str, str]) -> PluginKind:
     return PluginKind(base, "TRANSPORT", paths, Mistake.BAD_PATH, Mistake.BAD_TRANSPORT)
 
 
-def build_transport(destination: Destination) -> Transport:
+def build_transport(destination: DestinationSettings) -> Transport:
     problems = Problems()
     transport = try_transport(destination, problems)
     problems.raise_any()
@@ -32,7 +32,7 @@ def build_transport(destination: Destination) -> Transport:
     return transport
 
 
-def try_transport(destination: Destination, problems: Problems) -> Transport | None:
+def try_transport(destination: DestinationSettings, problems: Problems) -> Transport | None:
     place = ("DESTINATIONS", destination.name)
     transport: Transport | None = _kind(Transport, TRANSPORTS).build(
         destination.transport, destination.options, place, problems

@@ -26,17 +26,17 @@ def transaction():
     """The handler commits first, and the row is acknowledged after that."""
     from django.db.transaction import atomic
 
-    from dirthara_messaging.destinations.local import LocalDelivery
+    from dirthara_messaging.destinations.local import LocalDestination
 
-    run_handlers, transact = LocalDelivery._run_handlers, LocalDelivery._transact
+    run_handlers, transact = LocalDestination.handle, LocalDestination._transact
 
     def in_two_steps(delivery, store, claim, row_id, envelope):
         with atomic():
             run_handlers(delivery, store, envelope)
         transact(delivery, store, claim, row_id, envelope)
 
-    patch.object(LocalDelivery, "_run_handlers", lambda *_: None).start()
-    patch.object(LocalDelivery, "_transact", in_two_steps).start()
+    patch.object(LocalDestination, "handle", lambda *_: None).start()
+    patch.object(LocalDestination, "_transact", in_two_steps).start()
 
 
 SABOTAGES = {each.__name__: each for each in (fencing, ordering, transaction)}

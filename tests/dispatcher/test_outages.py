@@ -10,6 +10,7 @@ from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 
 from dirthara_messaging import outbox
+from dirthara_messaging.destinations import all_destinations
 from dirthara_messaging.destinations.batch import Batch
 from dirthara_messaging.dispatcher import outage as outage_module
 from dirthara_messaging.registry import get_catalog
@@ -85,7 +86,7 @@ class Simulation:
             claim = self.outage.claim_probe(self.claimer, self.store)
         if claim:
             claim.leased_at = self.now
-            batch = Batch(claim, get_catalog().destinations["remote"])
+            batch = Batch(claim, all_destinations(get_catalog())["remote"])
             self.send(batch)
             self.outage.judge(batch)
             batch.settle(self.store)

@@ -4,7 +4,7 @@ from io import StringIO
 
 from django.core.management import call_command
 
-from dirthara_messaging.conf import Destination, Policy, Source
+from dirthara_messaging.conf import DestinationSettings, Policy, Source
 from dirthara_messaging.transports.loading import build_reader, build_transport
 
 SIGNING_SECRET = "whsec_" + "A" * 32
@@ -22,7 +22,9 @@ def numbers(bodies):
 
 
 def transport_to(stream, **options):
-    return closing(build_transport(Destination("test", Policy(), stream.transport, options=stream.out | options)))
+    return closing(
+        build_transport(DestinationSettings("test", Policy(), stream.transport, options=stream.out | options))
+    )
 
 
 def reader_of(stream, **options):

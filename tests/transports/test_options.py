@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from dirthara_messaging.conf import Destination, Policy
+from dirthara_messaging.conf import DestinationSettings, Policy
 from dirthara_messaging.exceptions import ConfigurationError
 from dirthara_messaging.text import full_traceback
 from dirthara_messaging.transports.loading import build_transport
@@ -20,7 +20,7 @@ SERVERS = GOOD["kafka"]["config"]
 
 
 def build(name, **options):
-    return build_transport(Destination("out", Policy(), name, options=GOOD[name] | options))
+    return build_transport(DestinationSettings("out", Policy(), name, options=GOOD[name] | options))
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,9 @@ from django.core.management.base import CommandError, CommandParser
 from django.db import connections
 
 from ...conf import values
-from ...conf.parse import POLICY
+from ...conf.parse import POLICY, label
 from ...dispatcher import Dispatcher
 from ...dispatcher.supervisor import GRACE_SECONDS
-from ...exceptions import dotted
 from ...registry import Catalog, get_catalog
 from ..base import argument
 from ..service import ServiceCommand, add_heartbeat_option
@@ -102,8 +101,7 @@ class Command(ServiceCommand):
     def _introduce(self, dispatcher: Dispatcher) -> None:
         self.stdout.write(f"Dispatcher {dispatcher.runtime.worker_id} serves {', '.join(dispatcher.aliases)}:")
         for each in dispatcher.destinations:
-            transport = each.transport if isinstance(each.transport, str) else dotted(each.transport)
-            policy = each.policy
+            policy, transport = each.policy, label(each.settings.transport)
             self.stdout.write(
                 f"  {each.name} ({transport}; batches of up to {policy.batch_size}, concurrency {policy.concurrency})"
             )

@@ -10,7 +10,7 @@ from django.db.models import BooleanField, Q
 from django.db.models.expressions import RawSQL
 from django.utils.translation import gettext_lazy as _
 
-from ...destinations.local import scope_of
+from ...destinations import all_destinations
 from ...models import OutboxMessage, State
 from ...registry import get_catalog
 from ...schema import Phase
@@ -42,8 +42,7 @@ class Situation(NamedTuple):
 
 
 def _unhandled(now: datetime) -> Q:
-    catalog = get_catalog()
-    scopes = [scope_of(catalog, each) for each in catalog.destinations.values() if each.is_local]
+    scopes = [scope for each in all_destinations(get_catalog()).values() if (scope := each.scope()).condition]
     unknown = (
         Q(RawSQL(f"NOT (TRUE{scope.condition})", scope.params, BooleanField()), destination=scope.destination)
         for scope in scopes

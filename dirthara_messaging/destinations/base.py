@@ -1,0 +1,55 @@
+"""What the dispatcher, the checks and the operators' tools may ask of a destination."""
+
+from typing import TYPE_CHECKING, Self
+
+from ..conf import DestinationSettings, Problems
+from ..registry import Catalog
+from ..store import Store
+from ..store.due import Scope
+
+if TYPE_CHECKING:
+    from .batch import Batch
+
+
+class Destination:
+    """This class itself delivers nothing. It serves the transport `none`, and a PUBLISHER, which has no rows."""
+
+    # Whether a dispatcher works on its rows.
+    is_dispatched = False
+    # Whether it delivers each row in a transaction that also acknowledges the row. It then needs a connection of its
+    # own for the whole batch. It cannot have an outage, since all that it needs is that database.
+    is_transactional = False
+
+    def __init__(self, catalog: Catalog, settings: DestinationSettings) -> None:
+        self.catalog = catalog
+        self.settings = settings
+        self.name = settings.name
+        self.policy = settings.policy
+
+    @property
+    def can_deliver(self) -> bool:
+        """Whether this process has the code that its rows need."""
+        return self.is_dispatched
+
+    @property
+    def is_pipelined(self) -> bool:
+        """Whether many rows take about as long as one."""
+        return False
+
+    def scope(self) -> Scope:
+        """The rows that it takes."""
+        return Scope(self.name)
+
+    def check(self, problems: Problems) -> None:
+        """Add what is wrong with its settings."""
+
+    def for_worker(self) -> Self:
+        """Each thread delivers with a copy of its own, and closes it."""
+        return type(self)(self.catalog, self.settings)
+
+    def deliver(self, batch: "Batch", store: Store) -> None:
+        """Record an outcome in the batch for each row that is tried. `store` is on this thread's connection."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
