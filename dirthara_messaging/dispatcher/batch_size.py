@@ -1,4 +1,4 @@
-"""How many rows a worker claims next: about half a second's work, so that it hoards nothing."""
+"""How many rows a worker claims next: about half a second's work, so that other workers get their share."""
 
 from ..conf import Policy
 

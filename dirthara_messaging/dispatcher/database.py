@@ -15,7 +15,7 @@ from .runtime import Runtime
 logger = logging.getLogger("dirthara_messaging")
 
 # How long --once keeps trying a database that fails.
-_ONCE_PATIENCE_SECONDS = 5
+_ONCE_RETRY_SECONDS = 5
 # PostgreSQL counts milliseconds in 31 bits.
 _LONGEST_SERVER_TIMEOUT = 2_000_000
 
@@ -66,7 +66,7 @@ class Database:
                 self._down_since = now
                 logger.error('The database "%s" is failing: %s', self.alias, summary)
             lasted = now - self._down_since
-        if self.runtime.once and lasted > _ONCE_PATIENCE_SECONDS:
+        if self.runtime.once and lasted > _ONCE_RETRY_SECONDS:
             self.runtime.fail(DispatchError(f'The database "{self.alias}" is failing: {summary}'))
         return min(0.1 + lasted / 2, 2)
 

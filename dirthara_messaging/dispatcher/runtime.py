@@ -23,7 +23,7 @@ class Runtime:
     # Wakes the supervisor. A SimpleQueue is safe to use from a signal handler.
     wake_up: SimpleQueue[None] = field(default_factory=SimpleQueue)
     trials: Trials = field(default_factory=Trials)
-    # "delivered", "retried", "failed", and "claims" that did any work.
+    # "delivered", "retried", "failed", and "progress", which grows with any work at all.
     totals: Counter[str] = field(default_factory=Counter)
     fatal: BaseException | None = None
     _totals_lock: threading.Lock = field(default_factory=threading.Lock)

@@ -80,7 +80,7 @@ class Settler:
         waits = [failure.retry_in for failure in settlement.failures.values() if failure.is_charged]
         failed = waits.count(None)
         self.database.runtime.count(
-            claims=1, delivered=settlement.delivered, failed=failed, retried=len(waits) - failed
+            progress=1, delivered=settlement.delivered, failed=failed, retried=len(waits) - failed
         )
         batch.report(self.database.alias)
 

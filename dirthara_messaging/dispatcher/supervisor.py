@@ -1,6 +1,5 @@
 """The main thread: start the others, watch them, and bring them to a clean stop."""
 
-import logging
 import os
 import socket
 import threading
@@ -17,19 +16,16 @@ from ..exceptions import DispatchError, InvalidOption, SendTimeout
 from ..registry import Catalog
 from ..schema import MAX_WORKER_LENGTH
 from ..store.databases import outbox_aliases, require_outbox_alias
-from ..store.pool import PooledConnection
 from ..store.table_checks import require_sound_tables
 from .database import Database
 from .leases import poll_and_renew
 from .listener import listen
 from .maintenance import maintain, prepare_once
+from .once import Rounds
 from .plan import served_destinations
-from .polling import poll
 from .runtime import Runtime
 from .worker import Worker
 from .worker_group import WorkerGroup
-
-logger = logging.getLogger("dirthara_messaging")
 
 TICK_SECONDS = 0.25
 # With the release that follows it, this fits the ten seconds that Docker allows.
@@ -59,11 +55,10 @@ class Dispatcher:
         longest = max((each.policy.send_timeout for each in self.destinations if each.is_transactional), default=None)
         self._databases = [Database(self.runtime, alias, lease, send_timeout=longest) for alias in self.aliases]
         self._groups = [WorkerGroup(database, each) for database in self._databases for each in self.destinations]
-        self._chores: list[threading.Thread] = []
+        # Those that are no workers.
+        self._threads: list[threading.Thread] = []
         self._started: list[Database] = []
-        self._polling: set[Database] = set()
         self._stop_requests = 0
-        self._claims_at_last_round = -1
 
     def request_stop(self) -> None:
         """Safe in a signal handler. A second request ends the wait for sends that are under way."""
@@ -76,16 +71,16 @@ class Dispatcher:
 
     def run(self, on_tick: Callable[[], object] = lambda: None) -> None:
         """Serve until stopped. Raises what made it impossible to go on."""
-        runtime = self.runtime
+        runtime, rounds = self.runtime, Rounds(self.runtime, self._groups)
         for database in self._databases:
             runtime.spawn(f"outbox {database.alias} start", partial(self._start, database))
         try:
             while not self._stop_requests and not runtime.fatal:
                 self._watch()
                 on_tick()
-                if runtime.once and len(self._started) == len(self._databases) and self._is_drained():
+                if runtime.once and len(self._started) == len(self._databases) and rounds.are_done():
                     break
-                self._doze(TICK_SECONDS)
+                self._sleep(TICK_SECONDS)
         finally:
             self._stop()
         if runtime.fatal:
@@ -104,43 +99,19 @@ class Dispatcher:
                 runtime.stopping.wait(database.failed(error))
                 continue
             database.worked()
-            chores = {"upkeep": partial(poll_and_renew, database, list(groups.values()))}
+            jobs = {"leases": partial(poll_and_renew, database, list(groups.values()))}
             if not runtime.once:
-                chores["maintain"] = partial(maintain, database, list(groups.values()))
+                jobs["maintain"] = partial(maintain, database, list(groups.values()))
                 if database.dialect.has_notify:
-                    chores["listen"] = partial(listen, database, groups)
-            self._chores += [runtime.spawn(f"outbox {database.alias} {name}", run) for name, run in chores.items()]
+                    jobs["listen"] = partial(listen, database, groups)
+            self._threads += [runtime.spawn(f"outbox {database.alias} {name}", run) for name, run in jobs.items()]
             self._started.append(database)
             runtime.wake_up.put(None)
             return
 
-    def _doze(self, seconds: float) -> None:
+    def _sleep(self, seconds: float) -> None:
         with suppress(Empty):
             self.runtime.wake_up.get(timeout=seconds)
-
-    def _is_drained(self) -> bool:
-        """True after a round in which nothing was found, as handlers may publish."""
-        if self._polling or not all(group.is_idle for group in self._groups):
-            return False
-        claims = self.runtime.totals["claims"]
-        if claims == self._claims_at_last_round:
-            return True
-        self._claims_at_last_round = claims
-        self._polling = set(self._databases)
-        for database in self._databases:
-            self.runtime.spawn(f"outbox {database.alias} poll", partial(self._poll_once, database))
-        return False
-
-    def _poll_once(self, database: Database) -> None:
-        """On a thread, so that this one can cut a connection that is silent."""
-        while not self.runtime.stopping.is_set():
-            try:
-                poll(database, [each for each in self._groups if each.database is database and not each.outage.since])
-                break
-            except Error as error:
-                self.runtime.stopping.wait(database.failed(error))
-        self._polling.remove(database)
-        self.runtime.wake_up.put(None)
 
     def _working(self) -> Iterator[tuple[Worker, Batch]]:
         for group in self._groups:
@@ -181,34 +152,20 @@ class Dispatcher:
             if all(batch.overran for batch in batches):
                 break
             self._watch()
-            self._doze(0.01)
+            self._sleep(0.01)
         # On threads, because a database that does not answer must not keep the process alive.
-        releases = [runtime.spawn("outbox release", partial(_take_over, *each)) for each in self._working()]
+        releases = [
+            runtime.spawn("outbox release", partial(worker.take_over, batch)) for worker, batch in self._working()
+        ]
         _join(releases, _RELEASE_SECONDS)
         runtime.finished.set()
         _join(
-            [*self._chores, *(thread for group in self._groups for thread in list(group.threads))],
+            [*self._threads, *(thread for group in self._groups for thread in list(group.threads))],
             0.5 if releases else 1.5,
         )
         for database in self._databases:
             for pool in database.pools:
                 pool.close_free()
-
-
-def _take_over(worker: Worker, batch: Batch) -> None:
-    """Settle for a worker that is stuck in user code. The token fences whatever it does later."""
-    database, batch.taken_over, batch.deadline = worker.database, True, 0
-    if worker.handler_store:
-        database.dialect.abort(worker.handler_store.connection)
-    pooled = PooledConnection(database.alias, database.idle_timeout)
-    try:
-        with pooled.use() as store:
-            batch.settle(store)
-        worker.settler.report(batch)
-    except Error:
-        logger.warning('Could not release the rows of "%s"; they return when their lease ends.', batch.destination.name)
-    finally:
-        pooled.close()
 
 
 def _join(threads: Sequence[threading.Thread], seconds: float) -> None:

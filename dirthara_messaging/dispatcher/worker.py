@@ -1,8 +1,9 @@
 """One thread's loop: claim, send, settle."""
 
+import logging
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from django.db import Error, connections, reset_queries
 
@@ -10,10 +11,13 @@ from ..destinations import Destination
 from ..destinations.batch import Batch
 from ..store import Store
 from ..store.claim import Claim, Claimer
+from ..store.pool import PooledConnection
 from .batch_size import BatchSize
 from .database import Database
 from .outage import Outage
 from .settler import Settler
+
+logger = logging.getLogger("dirthara_messaging")
 
 # From this size on, settling a batch takes long enough to be worth a thread.
 _OVERLAP_ROWS = 50
@@ -80,7 +84,7 @@ class Worker:
                 claim = self.claimer.claim(store, self.batch_size.limit, after=behind.claim if behind else None)
         self.database.worked()
         if self.claimer.made_way:
-            self.runtime.count(claims=1)
+            self.runtime.count(progress=1)
         return claim
 
     def _work(self, claim: Claim) -> None:
@@ -127,6 +131,21 @@ class Worker:
                 call_for_help()
 
             self.runtime.spawn("outbox settle", settle)
+
+    def take_over(self, batch: Batch) -> None:
+        """For the supervisor, when this worker is stuck in user code. Nothing that it writes later has any effect."""
+        database, batch.taken_over, batch.deadline = self.database, True, 0
+        if self.handler_store:
+            database.dialect.abort(self.handler_store.connection)
+        # The pool's connections may all be in use.
+        with closing(PooledConnection(database.alias, database.idle_timeout)) as spare:
+            try:
+                with spare.use() as store:
+                    batch.settle(store)
+                self.settler.report(batch)
+            except Error:
+                name = self.destination.name
+                logger.warning('Could not release the rows of "%s"; they return when their lease ends.', name)
 
     def _send(self, batch: Batch) -> None:
         alias = self.database.alias

@@ -255,7 +255,8 @@ def test_fifty_busy_destinations_stay_within_max_connections_and_all_move(config
     open_at_once = []
 
     def all_have_moved():
-        open_at_once.append(len(dispatcher.net_connections("all")))
+        # The event loop has a pair of sockets of its own.
+        open_at_once.append(len(dispatcher.net_connections("all")) - 2)
         return rows.delivered().values("destination").distinct().count() == 50
 
     wait_until(all_have_moved, timeout=60)

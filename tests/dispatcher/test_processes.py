@@ -6,8 +6,9 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 from django.core.management import call_command
+from django.db import connection
 
-from dirthara_messaging.dispatcher import Dispatcher, worker_group
+from dirthara_messaging.dispatcher import Dispatcher, maintenance, worker_group
 from dirthara_messaging.dispatcher.runtime import Runtime
 from dirthara_messaging.registry import get_catalog
 from tests.support.outbox import commit, effects, rows, wait_for_deliveries
@@ -102,20 +103,49 @@ def test_a_run_with_once_starts_threads_only_for_destinations_with_rows(broker, 
     assert (broker.numbers, effects(), [name for name in names if "idle" in name]) == ([1], [2], [])
 
 
+@contextmanager
+def running_in_this_process():
+    dispatcher = Dispatcher(get_catalog())
+    running = threading.Thread(target=dispatcher.run)
+    running.start()
+    try:
+        yield
+    finally:
+        dispatcher.request_stop()
+        running.join()
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("postgresql", "mysql")
+def test_maintenance_that_outlasts_the_watchdog_interrupts_no_handler(configure, monkeypatch, tmp_path, caplog):
+    configure(LEASE_SECONDS=2)
+    entered, gate = tmp_path / "entered", tmp_path / "gate"
+
+    def prune_slowly(pruner):
+        if entered.exists() and not gate.exists():
+            with pruner._borrow() as store:
+                store.run("SELECT pg_sleep(8)" if connection.vendor == "postgresql" else "SELECT SLEEP(8)")
+        return []
+
+    monkeypatch.setattr(maintenance, "PRUNE_EVERY_SECONDS", 0.1)
+    monkeypatch.setattr(maintenance.Pruner, "messages", prune_slowly)
+    commit([Job(1, f"touch {entered}, wait {gate}")])
+    with running_in_this_process():
+        wait_until(lambda: "is failing" in caplog.text)
+        wait_until(lambda: "is back" in caplog.text)
+        gate.touch()
+        wait_for_deliveries(1)
+    assert (rows.get().last_error, effects()) == ("", [1])
+
+
 def test_idle_workers_end_and_others_start_when_rows_come(broker, monkeypatch):
     def workers():
         return [thread for thread in threading.enumerate() if thread.name.startswith("outbox default remote")]
 
     monkeypatch.setattr(worker_group, "IDLE_SECONDS", 0.3)
-    dispatcher = Dispatcher(get_catalog())
-    running = threading.Thread(target=dispatcher.run)
-    running.start()
-    try:
+    with running_in_this_process():
         for number in (1, 2):
             commit([Parcel(number)])
             wait_for_deliveries(number)
             wait_until(lambda: not workers())
-    finally:
-        dispatcher.request_stop()
-        running.join()
     assert broker.numbers == [1, 2]
