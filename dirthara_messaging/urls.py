@@ -9,6 +9,7 @@ from django.urls import path
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
+from . import compat
 from .store.databases import require_installed
 from .text import printable
 
@@ -32,8 +33,8 @@ def ready(request: HttpRequest, *, with_backlog: bool = False) -> JsonResponse:
         {"status": report.status, "checks": {check.name: report.outcome(check) for check in CHECKS}},
         status=200 if (report.is_ready if with_backlog else report.can_work) else 503,
     )
-    # Django would log each 503 as an error, and mail it to ADMINS as often as the probe comes.
-    response._has_been_logged = True  # type: ignore[attr-defined]
+    # Or each 503 would be logged and mailed, as often as the probe comes.
+    compat.skip_error_log(response)
     return response
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.conf import settings as django_settings
 
+from .. import compat
 from ..exceptions import dotted
 from ..schema import LOCAL, MAX_NAME_LENGTH, MAX_VERSION, PROJECTION_PREFIX, SOURCE_PREFIX
 from . import values
@@ -86,7 +87,7 @@ def parse_settings(raw: object, problems: Problems) -> Settings:
     destinations = {LOCAL: DestinationSettings(LOCAL, policy, transport=LOCAL)}
     for name, entry in top.pop("destinations", {}).items():
         destinations[name] = parser.destination(name, entry, policy)
-    project = (getattr(django_settings, "SETTINGS_MODULE", None) or _overridden_module()).partition(".")[0]
+    project = compat.settings_module().partition(".")[0]
     return Settings(
         service=top.pop("service", None) or project,
         environment=(top.pop("environment", None) or ("dev" if django_settings.DEBUG else "prod")).lower(),
@@ -103,14 +104,6 @@ def parse_settings(raw: object, problems: Problems) -> Settings:
         readiness=Readiness(**parser.section(top.pop("readiness", {}), READINESS, ("READINESS",))),
         **top,
     )
-
-
-def _overridden_module() -> str:
-    """override_settings hides SETTINGS_MODULE, and settings.configure() has none."""
-    holder = vars(django_settings)["_wrapped"]
-    while hasattr(holder, "default_settings"):
-        holder = holder.default_settings
-    return getattr(holder, "SETTINGS_MODULE", "django")
 
 
 def _take_policy(base: Policy, section: dict[str, Any]) -> Policy:

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from django.db import connections, router
 from django.db.models import Model
 
+from .. import compat
+from ..compat import WriteTransaction
 from ..exceptions import ConfigurationError, InvalidMessageType, UnsavedEvents, dotted
 from ..outbox.options import Key, key_text
 from ..registry.types import default_name
-from ..store.databases import in_transaction, open_transaction
+from ..store.databases import open_transaction
 from ..store.dialects import Connection
 from .journal import Entry, Journal
-from .transactions import WriteTransaction
 
 # What the running command has recorded, and on an aggregate of which class.
 Recordings = dict[Journal, tuple[type, set[Entry]]]
@@ -60,8 +61,7 @@ class AggregateRoot:
         """The key of this aggregate's events, which keeps them in order."""
         if isinstance(self, Model):
             # A proxy and a child table are the same aggregate as the row that they extend.
-            concrete = self._meta.concrete_model or type(self)
-            root = [concrete, *concrete._meta.get_parent_list()][-1]
+            root = compat.root_model(type(self))
             return f"{root._meta.label}:{key_text(self._meta.pk.to_python(self.pk), 'The primary key')}"
         identity = key_text(getattr(self, "id", None), f"The id of {dotted(type(self))}")
         return f"{default_name(type(self))}:{identity}" if identity else default_name(type(self))
@@ -126,7 +126,7 @@ def _writing_events(aggregate: Any, using: str | None) -> Iterator[None]:
     connection = connections[_database_of(aggregate, using)]
     root: Any = aggregate
     # With nothing to write, an open transaction is spared the savepoint.
-    spared = connection.in_atomic_block and in_transaction(connection) and not _holds_events(root)
+    spared = compat.in_atomic_block(connection) and compat.in_transaction(connection) and not _holds_events(root)
     with nullcontext() if spared else WriteTransaction(connection):
         yield
         write_events(root, connection)

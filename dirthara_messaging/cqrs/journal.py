@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from ..compat import TransactionWatch
 from ..events import event_bus
 from ..outbox.options import Key
 from ..store.dialects import Connection
-from .transactions import Outcome
 
 
 @dataclass(eq=False, slots=True)
@@ -21,7 +21,7 @@ class Entry:
 class Journal:
     def __init__(self, events: Iterable[object] = ()) -> None:
         self._unsaved = deque(map(Entry, events))
-        self._written: list[tuple[Outcome, Entry]] = []
+        self._written: list[tuple[TransactionWatch, Entry]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy of the aggregate takes its unsaved events along, but no connection.
@@ -46,10 +46,10 @@ class Journal:
 
     def write(self, connection: Connection, key: Key | None) -> None:
         """Inside an atomic block."""
-        unsaved, outcome = self.unsaved(), Outcome(connection)
+        unsaved, watch = self.unsaved(), TransactionWatch(connection)
         while unsaved:
             event_bus.dispatch(unsaved[0].event, key=key, using=connection.alias)
-            self._written.append((outcome, unsaved.popleft()))
+            self._written.append((watch, unsaved.popleft()))
 
     def forget(self, entries: set[Entry]) -> None:
         self._unsaved = deque(entry for entry in self.unsaved() if entry not in entries)

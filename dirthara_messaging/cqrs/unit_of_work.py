@@ -7,13 +7,13 @@ from typing import Any
 
 from django.db import connections
 
+from ..compat import WriteTransaction
 from ..correlation import Cause, current_cause
 from ..envelope import new_message_id
 from ..exceptions import UnsavedEvents, dotted
 from ..registry import Handler
 from ..store.guard import TransactionGuard
 from .aggregates import AggregateRoot, Recordings, current_recordings, write_events
-from .transactions import WriteTransaction
 
 _current: ContextVar["UnitOfWork | None"] = ContextVar("dirthara_messaging_unit", default=None)
 

@@ -8,7 +8,7 @@ from contextvars import Context
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from .. import signals
+from .. import compat, signals
 from ..envelope import Envelope
 from ..exceptions import MessageAbandoned, PermanentFailure, RetryLater, TransportUnavailable
 from ..schema import MAX_SECONDS
@@ -183,7 +183,7 @@ class Batch:
         """Log and signal what was settled."""
         envelopes, settlement = self.claim.envelopes, self.settlement
         delivered = self.delivered + [self.claim.ids.index(row_id) for row_id in sorted(settlement.committed)]
-        if settlement.delivered and signals.message_delivered.receivers:
+        if settlement.delivered and compat.has_receivers(signals.message_delivered):
             for index in delivered:
                 signals.message_delivered.send_robust(Envelope, envelope=envelopes[index], using=alias)
         for index, error in list(self.errors.items()):

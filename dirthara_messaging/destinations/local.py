@@ -1,7 +1,6 @@
 """The transport `local`: run each row's handlers in a transaction that also acknowledges the row."""
 
 import inspect
-import random
 import time
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -10,12 +9,13 @@ from typing import NoReturn
 from django.db import Error
 from django.db.transaction import atomic
 
-from .. import tracing
+from .. import compat, tracing
 from ..correlation import Cause, current_cause
 from ..envelope import Envelope
 from ..exceptions import ConnectionLost, InvalidHandler
 from ..store import Store
 from ..store.claim import Claim
+from ..store.conflicts import rerun_on_conflict
 from ..store.due import Scope
 from ..store.guard import TransactionGuard
 from ..store.settle import acknowledge, lock_row
@@ -57,14 +57,8 @@ class LocalDestination(Destination):
     def _deliver(self, store: Store, claim: Claim, traced: bool, index: int, envelope: Envelope) -> None:
         current_cause.set(Cause.of(envelope))
         with tracing.delivery_span([envelope], local=True) if traced else nullcontext():
-            for reruns in range(CONFLICT_RERUNS + 1):
-                try:
-                    self._transact(store, claim, claim.ids[index], envelope)
-                    return
-                except Error as error:
-                    if reruns == CONFLICT_RERUNS or not store.dialect.is_conflict(error):
-                        raise
-                time.sleep(random.uniform(0, 0.005 * 2**reruns))
+            transact = partial(self._transact, store, claim, claim.ids[index], envelope)
+            rerun_on_conflict(store.connection, transact, times=CONFLICT_RERUNS, when=store.dialect.is_conflict)
 
     def _transact(self, store: Store, claim: Claim, row_id: int, envelope: Envelope) -> None:
         connection, started = store.connection, time.monotonic()
@@ -86,7 +80,7 @@ class LocalDestination(Destination):
                     raise StopBatch
                 connection.on_commit(note_commit)
                 with guard:
-                    session = connection.connection
+                    session = compat.driver_of(connection)
                     self.handle(store, envelope)
                     guard.check()
                 if not acknowledge(store, claim, row_id, address):
@@ -99,7 +93,7 @@ class LocalDestination(Destination):
             if session is None:
                 raise StopBatch from error
             # Django replaces a connection on which it could not roll back.
-            if connection.connection is not session:
+            if compat.driver_of(connection) is not session:
                 _raise_lost_connection(store, error, guard.longest_pause, time.monotonic() - started)
             raise
 

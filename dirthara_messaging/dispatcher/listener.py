@@ -8,6 +8,7 @@ from typing import Any
 
 from django.db import Error
 
+from .. import compat
 from ..store.wakeup import CHANNEL, QUIET_SECONDS
 from .database import Database
 from .polling import poll
@@ -26,7 +27,7 @@ def listen(database: Database, groups: Mapping[str, WorkerGroup]) -> None:
         try:
             # Each round repeats the LISTEN under the watchdog, which finds a connection that died silently.
             with database.listening.borrow() as store:
-                driver = store.connection.connection
+                driver = compat.driver_of(store.connection)
                 if driver.info.backend_pid != store.column("SELECT pg_backend_pid()")[0]:
                     # A pooler would hand our LISTEN on to the project's other clients.
                     logger.info('The database "%s" is behind a pooler, so it is polled.', database.alias)
@@ -36,7 +37,7 @@ def listen(database: Database, groups: Mapping[str, WorkerGroup]) -> None:
                 pooled.busy_since = None
                 # What was committed while nobody listened, or announced during those statements.
                 poll(database, list(groups.values()))
-                with store.connection.wrap_database_errors:
+                with compat.driver_errors(store.connection):
                     _relay(driver, groups, database, seconds=30)
         except Error as error:
             stopping.wait(max(0.5, database.failed(error)))

@@ -1,7 +1,6 @@
 """One source's loop: receive a batch, commit its rows, acknowledge."""
 
 import logging
-import random
 import threading
 import time
 from collections import Counter
@@ -9,6 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing, suppress
 from functools import partial
+from itertools import count
 from typing import TypeVar
 
 from django.db import Error, IntegrityError
@@ -17,6 +17,7 @@ from ..conf.problems import suggest
 from ..exceptions import ConfigurationError, DispatchError, OutboxDisabled, OutboxNotMigrated, TransportUnavailable
 from ..registry import Catalog
 from ..store import Store
+from ..store.conflicts import can_rerun, rerun_on_conflict
 from ..store.databases import outbox_aliases, require_outbox_alias
 from ..store.pool import Pool
 from ..text import describe
@@ -33,6 +34,7 @@ _WAIT_SECONDS = 0.25
 _MAX_PAUSE_SECONDS = 5
 # How often one message must fail, while the database takes another row, before it is taken to be the cause.
 _REFUSALS = 3
+_MAX_CLASHES = 10
 # How long a stop waits for the batch under way. What is cut short was not acknowledged, and comes again.
 _GRACE_SECONDS = 5
 
@@ -179,21 +181,25 @@ class Consumer:
 
     def _try(self, work: Callable[[Store], None]) -> Exception | None:
         """The error that ended the work, if any. After a clash with another writer the work starts again."""
-        clashes = 0
-        while True:
-            try:
-                with self._pool.borrow() as store:
-                    work(store)
-                return None
-            except (ConfigurationError, OutboxNotMigrated):
-                raise
-            except Exception as error:
-                # A clash is another source, or a replay, that stored one of these ids just now.
-                clashes += isinstance(error, IntegrityError)
-                is_clash = isinstance(error, IntegrityError) and clashes < 10
-                if self._stop_by or not (is_clash or self._pool.members[0].store.dialect.is_conflict(error)):
-                    return error
-            time.sleep(random.uniform(0, 0.05))
+        connection, clashes = self._pool.members[0].store.connection, count(1)
+
+        def transact() -> None:
+            with self._pool.borrow() as store:
+                work(store)
+
+        def is_worth_a_rerun(error: Error) -> bool:
+            if isinstance(error, IntegrityError):
+                # Another source, or a replay, stored one of these ids just now.
+                return not self._stop_by and next(clashes) < _MAX_CLASHES
+            return not self._stop_by and can_rerun(connection, error)
+
+        try:
+            rerun_on_conflict(connection, transact, when=is_worth_a_rerun)
+        except (ConfigurationError, OutboxNotMigrated):
+            raise
+        except Exception as error:
+            return error
+        return None
 
     def _database_works(self) -> bool:
         """If it does not, this reports the outage and pauses first."""

@@ -10,6 +10,7 @@ from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils import timezone
 
+from .. import compat
 from ..envelope import read_headers
 
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ class SparseIndex(models.Index):
     """Leaves out the rows whose first field is NULL, on the databases that can."""
 
     def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> "Statement":
-        sparse = schema_editor.connection.features.supports_partial_indexes
+        sparse = compat.supports_partial_indexes(schema_editor.connection)
         condition = models.Q(**{f"{self.fields[0]}__isnull": False}) if sparse else None
         index = models.Index(fields=self.fields, name=self.name, condition=condition)
         return index.create_sql(model, schema_editor, using, **kwargs)

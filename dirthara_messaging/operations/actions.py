@@ -3,7 +3,6 @@
 Call them outside `transaction.atomic`, where each batch commits at once and sees what dispatchers committed.
 """
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,10 +10,9 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 from uuid import UUID
 
-from django.db import Error, router
-
 from ..models import OutboxMessage, OutboxMessageQuerySet
 from ..store import Store, repair, wakeup
+from ..store.conflicts import rerun_on_conflict
 from ..store.databases import require_outbox_alias
 from .overtakers import overtaken_lanes, replay_later_rows
 
@@ -118,8 +116,7 @@ def _replay_overtakers(
 
 def store_of(rows: OutboxMessageQuerySet) -> Store:
     """Never a replica, to which a queryset without using() may point."""
-    alias = rows._db or router.db_for_write(OutboxMessage)  # type: ignore[attr-defined]
-    return Store.using(require_outbox_alias(alias))
+    return Store.using(require_outbox_alias(rows.select_for_update().db))
 
 
 def pages(rows: OutboxMessageQuerySet, *, newest_first: bool = False, limit: int | None = None) -> Iterator[list[Row]]:
@@ -141,11 +138,4 @@ def in_batches(rows: list[Row]) -> Iterator[list[Row]]:
 
 def patiently(store: Store, transact: Callable[[], _T]) -> _T:
     """Run the transaction again when it loses to another."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while True:
-        try:
-            return transact()
-        except Error as error:
-            if store.connection.in_atomic_block or not store.dialect.is_conflict(error) or time.monotonic() > deadline:
-                raise
-        time.sleep(0.05)
+    return rerun_on_conflict(store.connection, transact, seconds=PATIENCE_SECONDS)

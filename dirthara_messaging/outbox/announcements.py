@@ -9,6 +9,7 @@ from tempfile import SpooledTemporaryFile
 
 from django.dispatch import Signal
 
+from .. import compat
 from ..envelope import Envelope, read_headers
 from ..signals import message_published
 from ..store.dialects import Connection
@@ -33,11 +34,12 @@ class Announcement:
 
     @staticmethod
     def is_wanted(connection: Connection) -> bool:
-        return bool((message_published.receivers or rows_published.receivers) and connection.in_atomic_block)
+        is_heard = compat.has_receivers(message_published) or compat.has_receivers(rows_published)
+        return is_heard and compat.in_atomic_block(connection)
 
     def add(self, rows: list[NewRow]) -> None:
         self._counts.update(row.destination for row in rows)
-        if not message_published.receivers:
+        if not compat.has_receivers(message_published):
             return
         if not self._first:
             self._first = rows

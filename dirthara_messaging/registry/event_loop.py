@@ -4,11 +4,13 @@ import asyncio
 import inspect
 import os
 import threading
-from collections.abc import Awaitable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
-from asgiref.sync import SyncToAsync, async_to_sync
+from asgiref.sync import async_to_sync
+
+from .. import compat
 
 # By process id, since a fork leaves the loop's thread behind.
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
@@ -26,19 +28,9 @@ async def _wait_for(awaitable: Awaitable[Any]) -> Any:
     return await awaitable
 
 
-@contextmanager
-def using_shared_loop() -> Iterator[None]:
+def using_shared_loop() -> AbstractContextManager[None]:
     """On this thread, async_to_sync() uses the process's loop and not a new one for each call."""
-    # asgiref has no public way to say this. It is what it notes for the threads of an ASGI server, whose loop we keep.
-    noted = vars(SyncToAsync.threadlocal)
-    before = noted.copy()
-    if noted.get("main_event_loop_pid") != os.getpid() or not noted["main_event_loop"].is_running():
-        noted.update(main_event_loop=_shared_loop(), main_event_loop_pid=os.getpid())
-    try:
-        yield
-    finally:
-        noted.clear()
-        noted.update(before)
+    return compat.async_to_sync_on(_shared_loop)
 
 
 def _shared_loop() -> asyncio.AbstractEventLoop:

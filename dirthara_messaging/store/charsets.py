@@ -3,6 +3,7 @@
 import json
 import re
 
+from .. import compat
 from ..exceptions import InvalidOption
 from .dialects import Charset
 from .store import Store
@@ -13,10 +14,10 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 def narrow_charset(store: Store) -> Charset | None:
     """None where all of Unicode can be stored."""
     connection = store.connection
-    if connection.connection is None:
-        connection.ensure_connection()
-    with connection.wrap_database_errors:
-        return store.dialect.narrow_charset(connection.connection)
+    if compat.driver_of(connection) is None:
+        compat.connect(connection)
+    with compat.driver_errors(connection):
+        return store.dialect.narrow_charset(compat.driver_of(connection))
 
 
 def escaped_to_fit(store: Store, text: str, max_length: int | None = None) -> str:

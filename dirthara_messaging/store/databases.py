@@ -3,11 +3,11 @@
 from django.apps import apps
 from django.db import connections, router
 
+from .. import compat
 from ..conf import Settings, from_settings, get_settings
 from ..conf.problems import suggest
 from ..exceptions import ConfigurationError, InvalidOption, TransactionRequired
 from ..schema import APP_LABEL
-from .callers import inside
 from .dialects import Connection
 
 
@@ -35,18 +35,10 @@ def require_outbox_alias(alias: str) -> str:
     return alias
 
 
-def in_transaction(connection: Connection) -> bool:
-    """TestCase's own wrapping transaction does not count, so that a test fails where production would."""
-    if connection.atomic_blocks:
-        # TestCase's blocks are the outermost ones.
-        return not connection.atomic_blocks[-1]._from_testcase
-    return connection.connection is not None and not connection.autocommit
-
-
 def open_transaction(using: str | None) -> Connection:
     """The connection whose transaction a message joins."""
     aliases = outbox_aliases() if using is None else (require_outbox_alias(using),)
-    found = [connection for alias in aliases if in_transaction(connection := connections[alias])]
+    found = [connection for alias in aliases if compat.in_transaction(connection := connections[alias])]
     if len(found) == 1:
         return found[0]
     if found:
@@ -58,12 +50,12 @@ def open_transaction(using: str | None) -> Connection:
 
 
 def _how_to_get_a_transaction(block: str) -> str:
-    if inside("django.db.backends.base.base", "run_and_clear_commit_hooks"):
+    if compat.in_commit_hook():
         return (
             "An on_commit hook runs after the commit. Publish inside the transaction itself, with no on_commit():"
             " the message is sent only if that commits."
         )
-    if (saved := inside("django.db.models.base", "save_base")) is not None:
+    if (saved := compat.instance_being_saved()) is not None:
         return (
             f"{saved._meta.label} is being saved in autocommit, so its row commits before post_save is sent."
             f" Put {block} around the call of save() or create(), or in the model's own save()."

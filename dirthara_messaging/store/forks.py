@@ -6,6 +6,7 @@ from weakref import WeakSet
 
 from django.db import connections
 
+from .. import compat
 from .dialects import DIALECTS, Connection
 
 # The connections that a child must leave alone.
@@ -16,14 +17,14 @@ _inherited: list[object] = []
 
 def _leave_connections_to_parent() -> None:
     for connection in list(protected):
-        _inherited.append((connection, connection.connection))
+        _inherited.append((connection, compat.driver_of(connection)))
         # Or a child that outlives its parent would keep the parent's session, and its locks. SQLite has no socket.
         with suppress(Exception), open(os.devnull) as nothing:
-            number = DIALECTS[connection.vendor].socket_number(connection.connection)
+            number = DIALECTS[connection.vendor].socket_number(compat.driver_of(connection))
             os.dup2(nothing.fileno(), number, inheritable=False)
     for connection in connections.all(initialized_only=True) if protected else ():
         if connection in protected:
-            connections[connection.alias] = connection.copy()
+            connections[connection.alias] = compat.copy_connection(connection)
     protected.clear()
 
 

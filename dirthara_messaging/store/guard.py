@@ -1,6 +1,6 @@
 """Make sure that a handler or command leaves its transaction open and able to commit.
 
-Django's `needs_rollback` does not tell. It stays unset when a read or a raw statement fails, although the server may
+Django's `get_rollback()` does not tell. It stays False when a read or a raw statement fails, although the server may
 have rolled everything back, or may answer the commit with a rollback.
 """
 
@@ -12,6 +12,7 @@ from typing import Any
 from django.db import Error
 from django.db.transaction import TransactionManagementError
 
+from .. import compat
 from ..exceptions import PermanentFailure
 from . import forks
 from .dialects import DIALECTS, Connection, Dialect
@@ -19,10 +20,6 @@ from .dialects import DIALECTS, Connection, Dialect
 
 class TransactionEnded(TransactionManagementError, PermanentFailure):
     """Some writes may have been committed, so a retry could repeat them."""
-
-
-def _stay_open() -> None:
-    pass
 
 
 class TransactionGuard:
@@ -39,16 +36,14 @@ class TransactionGuard:
 
     def __enter__(self) -> "TransactionGuard":
         connection = self.connection
-        self._pid, self._driver, self._last_statement_at = os.getpid(), connection.connection, time.monotonic()
+        self._pid, self._driver, self._last_statement_at = os.getpid(), compat.driver_of(connection), time.monotonic()
         # PostgreSQL's drivers begin with the first statement.
         self._has_begun = self._is_open()
         # Where the driver cannot tell, a savepoint does: it ends with its transaction.
         self._savepoint = connection.savepoint() if self._has_begun is None else None
-        connection.execute_wrappers.append(self._execute)
-        self._is_outermost = "close" not in vars(connection)
+        compat.execute_wrappers(connection).append(self._execute)
+        self._is_outermost = compat.ignore_close(connection)
         if self._is_outermost:
-            # close_old_connections() closes any connection that is in a transaction. Channels calls it.
-            connection.close = _stay_open
             self._was_protected = connection in forks.protected
             forks.protected.add(connection)
         return self
@@ -59,14 +54,14 @@ class TransactionGuard:
             code = error.code or 0 if isinstance(error, SystemExit) else int(error is not None)
             os._exit(code if isinstance(code, int) else 1)
         self.longest_pause = max(self.longest_pause, time.monotonic() - self._last_statement_at)
-        self.connection.execute_wrappers.remove(self._execute)
+        compat.execute_wrappers(self.connection).remove(self._execute)
         if self._is_outermost:
-            del self.connection.close
+            compat.allow_close(self.connection)
             if not self._was_protected:
                 forks.protected.discard(self.connection)
 
     def check(self) -> None:
-        if self.connection.needs_rollback or (self._dialect and self._dialect.is_aborted(self._driver)):
+        if self.connection.get_rollback() or (self._dialect and self._dialect.is_aborted(self._driver)):
             raise self._broken()
         if self._has_begun and not self._is_open():
             raise self._ended()
@@ -74,7 +69,7 @@ class TransactionGuard:
             try:
                 self.connection.savepoint_commit(self._savepoint)
             except Error:
-                if not self.connection.is_usable():
+                if not compat.is_usable(self.connection):
                     raise
                 raise self._ended() from None
 

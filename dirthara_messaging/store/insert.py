@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from django.db import Error
 
+from .. import compat
 from ..schema import (
     MAX_CORRELATION_LENGTH,
     MAX_DESTINATION_LENGTH,
@@ -141,4 +142,5 @@ class _Guard:
                 self.migrated.discard(self.database)
                 raise self.store.not_migrated() from None
             # As the ORM does: the server may have rolled back, so the caller must not go on and commit.
-            self.store.connection.needs_rollback = self.store.connection.in_atomic_block
+            if compat.in_atomic_block(self.store.connection):
+                self.store.connection.set_rollback(True)

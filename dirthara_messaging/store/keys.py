@@ -6,6 +6,7 @@ statements also take and release a named lock, at which all but one rival wait i
 
 from django.db import Error
 
+from .. import compat
 from ..schema import IDEMPOTENCY_TABLE as TABLE
 from .charsets import escaped_to_fit
 from .dialects.mysql import TAKE_LOCK, lock_name, release_lock
@@ -38,7 +39,7 @@ def _claim(store: Store, digest: str, fingerprint: str, ttl: float) -> Row | Non
 
 def _claim_on_mysql(store: Store, digest: str, fingerprint: str, ttl: float) -> Row | None:
     now, lock = store.dialect.now, lock_name(store.connection, digest)
-    if store.connection.savepoint_ids:
+    if compat.in_nested_block(store.connection):
         # An outer transaction may have this key already, and must not queue behind a rival that waits for it.
         query = f"SELECT fingerprint, result FROM {TABLE} WHERE digest = %s AND expires_at > {now}"
         if rows := store.rows(query, [digest]):

@@ -11,6 +11,7 @@ from typing import Any
 from django.db import Error, connections
 from django.db.backends.signals import connection_created
 
+from .. import compat
 from . import Store
 from .dialects import Connection
 
@@ -23,8 +24,7 @@ class PooledConnection:
     """One connection, outside Django's own pool, so that the project's pool size cannot starve a lease."""
 
     def __init__(self, alias: str, idle_timeout: float, *, handler_seconds: float | None = None) -> None:
-        connection = connections[alias].copy()
-        connection.inc_thread_sharing()
+        connection = compat.copy_connection(connections[alias])
         self.store = Store(connection, idle_timeout, handler_seconds)
         self.for_handlers = handler_seconds is not None
         self.timeout = max(5.0, idle_timeout / 2)
@@ -40,12 +40,12 @@ class PooledConnection:
         self.timed_out = False
         connection_created.connect(self._prepare)
         if not self.for_handlers:
-            connection.execute_wrappers.append(self._note_statement)
+            compat.execute_wrappers(connection).append(self._note_statement)
 
     def _prepare(self, connection: Connection, **_: object) -> None:
         """Also after a handler's on_commit hook has closed the connection, and Django has opened it again."""
         if connection is self.store.connection:
-            self.store.dialect.remember_session(connection.connection)
+            self.store.dialect.remember_session(compat.driver_of(connection))
             if sql := self.store.dialect.session_settings(self.store.idle_timeout, self.store.handler_seconds):
                 self.store.run(sql)
 
@@ -61,7 +61,7 @@ class PooledConnection:
         connection = self.store.connection
         self.busy_since = time.monotonic()
         try:
-            connection.ensure_connection()
+            compat.connect(connection)
             yield self.store
         except Error as error:
             if not self.store.dialect.is_conflict(error):
@@ -70,7 +70,7 @@ class PooledConnection:
             raise
         finally:
             self.busy_since, self.used_at = None, time.monotonic()
-            connection.queries_log.clear()
+            compat.clear_query_log(connection)
 
     def is_idle(self) -> bool:
         # Well before MySQL's wait_timeout, which is `idle_timeout`.
@@ -82,10 +82,8 @@ class PooledConnection:
             self.store.dialect.stop_waiting(self.store.connection)
 
     def close(self) -> None:
-        connection = self.store.connection
         with suppress(Error):
-            connection._close()
-        connection.connection = None
+            compat.force_close(self.store.connection)
 
 
 class Pool:

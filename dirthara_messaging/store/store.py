@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from django.db import Error, connections
 from django.db.transaction import atomic
 
+from .. import compat
 from ..exceptions import ConfigurationError, OutboxNotMigrated
 from ..schema import APP_LABEL, DESTINATION_TABLE, MAX_ERROR_LENGTH, PUBLISHING_MIGRATION
-from .callers import inside
 from .dialects import DIALECTS, Connection
 
 _T = TypeVar("_T")
@@ -58,7 +58,7 @@ class Store:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """At READ COMMITTED, whatever the project's own level. Inside an open transaction, a savepoint."""
-        if self.connection.in_atomic_block:
+        if compat.in_atomic_block(self.connection):
             with atomic(using=self.connection.alias):
                 yield
             return
@@ -81,7 +81,7 @@ class Store:
         try:
             return write(str)
         except (Error, UnicodeError) as error:
-            if self.dialect.is_conflict(error) or not self.connection.is_usable():
+            if self.dialect.is_conflict(error) or not compat.is_usable(self.connection):
                 raise
         return write(lambda text: text.encode("ascii", "backslashreplace").decode()[:MAX_ERROR_LENGTH])
 
@@ -125,7 +125,7 @@ class Store:
 
     def not_migrated(self) -> OutboxNotMigrated:
         alias = self.connection.alias
-        if migration := inside("django.db.migrations.migration", "apply"):
+        if migration := compat.running_migration():
             return OutboxNotMigrated(
                 f'The migration {migration} runs before the database "{alias}" has an outbox table.'
                 f' Add ("{APP_LABEL}", "{PUBLISHING_MIGRATION}") to its dependencies.'

@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Iterable
 
+from .. import compat
 from . import Store
 
 logger = logging.getLogger("dirthara_messaging")
@@ -23,14 +24,13 @@ _quiet: dict[tuple[str, str], tuple[float, bool]] = {}
 
 def after_commit(store: Store, destinations: set[str]) -> None:
     connection = store.connection
-    if not store.dialect.has_notify or not connection.in_atomic_block:
+    if not store.dialect.has_notify or not compat.in_atomic_block(connection):
         return
     # An earlier hook outlives any savepoint that these rows are in, so one serves the whole transaction.
-    for _, hook, _ in reversed(connection.run_on_commit[-8:]):
-        if isinstance(hook, _WakeUp):
-            hook.destinations |= destinations
-            return
-    connection.on_commit(_WakeUp(store, destinations))
+    if hook := compat.recent_commit_hook(connection, _WakeUp):
+        hook.destinations |= destinations
+    else:
+        connection.on_commit(_WakeUp(store, destinations))
 
 
 class _WakeUp:
@@ -60,7 +60,7 @@ def notify(store: Store, destinations: Iterable[str], channel: str = CHANNEL) ->
         return
     try:
         # The driver's own cursor: whether this is sent depends on timing, which a query count must not.
-        with store.connection.connection.cursor() as cursor:
+        with compat.driver_of(store.connection).cursor() as cursor:
             cursor.execute("SELECT " + ", ".join([f"pg_notify('{channel}', %s)"] * len(names)), names)
     except Exception as error:
         logger.warning("Could not wake the dispatchers (%s); they will poll.", type(error).__name__)

@@ -2,8 +2,7 @@
 
 from datetime import timedelta
 
-from django.test import TestCase
-
+from .. import compat
 from ..destinations import Destination, deliverable_destinations
 from ..destinations.batch import Batch
 from ..envelope import Envelope
@@ -57,13 +56,8 @@ def _drain(store: Store, destination: Destination, sent: list[Envelope]) -> bool
     if batch.fail_if_it_crashed_alone():
         pass
     elif destination.is_transactional:
-        # In a TestCase nothing commits, so what a commit would do is done here.
-        wrapped, hooks_before = connection.in_atomic_block, len(connection.run_on_commit)
-        with TestCase.captureOnCommitCallbacks(using=connection.alias, execute=wrapped):
+        with compat.imitating_commit(connection):
             destination.for_worker().deliver(batch, store)
-        del connection.run_on_commit[hooks_before:]
-        if wrapped and connection.features.can_defer_constraint_checks:
-            connection.check_constraints()
     else:
         batch.send_each(lambda _, envelope: sent.append(envelope))
     batch.settle(store)

@@ -4,14 +4,14 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
-from django.db import Error, connections
+from django.db import connections
 
 from ...conf import from_settings, get_settings
 from ...exceptions import DuplicateCommand, IdempotencyConflict, ResultUnavailable, dotted
 from ...registry import Handler, get_catalog
 from ...registry.buses import COMMAND, handlers_of
 from ...registry.types import default_name
-from ...store import Store
+from ...store.conflicts import can_rerun, rerun_on_conflict
 from ..stores import Claim, Record, get_store
 from ..unit_of_work import UnitOfWork
 from .keys import KeyStrategy, key_source
@@ -32,9 +32,14 @@ class Once:
         digests = self.strategy.digests(command, self.scope)
         return Claim(*digests, get_settings().idempotency.ttl, using) if digests else None
 
-    def run(self, command: object, claim: Claim, reruns: int = CLAIM_RERUNS) -> Any:
-        store, claiming = get_store(), False
-        try:
+    def run(self, command: object, claim: Claim) -> Any:
+        store, connection = get_store(), connections[claim.using]
+        # Only the claim is run again. Once the handler has begun, a conflict is the caller's to deal with.
+        claiming = False
+
+        def transact() -> Any:
+            nonlocal claiming
+            claiming = False
             with UnitOfWork(claim.using) as unit:
                 unit.undo.append(partial(store.release, claim))
                 claiming = True
@@ -45,12 +50,12 @@ class Once:
                     store.complete(claim, self.results.encode(result))
                     return result
                 # Lets go of the key's row, which an outer transaction would keep locked.
-                unit.connection.set_rollback(True)
-        except Error as error:
-            if not (claiming and reruns and _may_rerun(claim.using, error)):
-                raise
-            return self.run(command, claim, reruns - 1)
-        return self._answer_duplicate(claim, first)
+                connection.set_rollback(True)
+            return self._answer_duplicate(claim, first)
+
+        return rerun_on_conflict(
+            connection, transact, times=CLAIM_RERUNS, when=lambda error: claiming and can_rerun(connection, error)
+        )
 
     def _answer_duplicate(self, claim: Claim, first: Record) -> Any:
         label = self.strategy.label
@@ -63,11 +68,6 @@ class Once:
         if first.result is None:
             raise ResultUnavailable(f"{label} was dispatched under its own key while it ran. Give it another key.")
         return self.results.decode(first.result)
-
-
-def _may_rerun(using: str, error: Error) -> bool:
-    connection = connections[using]
-    return not connection.in_atomic_block and Store(connection).dialect.is_conflict(error)
 
 
 @from_settings

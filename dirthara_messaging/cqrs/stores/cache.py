@@ -13,10 +13,10 @@ from functools import partial
 from django.core.cache import BaseCache, caches
 from django.db import connections
 
+from ...compat import TransactionWatch
 from ...conf import values
 from ...conf.problems import suggest
 from ...exceptions import dotted
-from ..transactions import Outcome
 from .base import Claim, IdempotencyStore, Record
 
 logger = logging.getLogger("dirthara_messaging")
@@ -31,7 +31,7 @@ class _Held:
 
     claim: Claim
     token: str
-    outcome: Outcome = field(init=False)
+    watch: TransactionWatch = field(init=False)
     result: str | None = None
     expires: float = math.inf
 
@@ -62,7 +62,7 @@ class CacheStore(IdempotencyStore):
 
     def claim(self, claim: Claim) -> Record | None:
         held = self._held(claim.using)
-        while held and (last := held[next(reversed(held))]).outcome.rolled_back:
+        while held and (last := held[next(reversed(held))]).watch.rolled_back:
             self.release(last.claim)
         if ours := held.get(claim.digest):
             if time.monotonic() < ours.expires:
@@ -75,7 +75,7 @@ class CacheStore(IdempotencyStore):
                 return Record(*found)
             time.sleep(pause := min(pause * 2, 0.1))
         ours = held[claim.digest] = _Held(claim, token)
-        ours.outcome = Outcome(connections[claim.using], partial(self._mark, ours))
+        ours.watch = TransactionWatch(connections[claim.using], partial(self._mark, ours))
         return None
 
     def complete(self, claim: Claim, result: str) -> None:

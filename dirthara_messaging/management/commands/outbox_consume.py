@@ -3,6 +3,7 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 from django.db import connections
 
+from ... import compat
 from ...conf.parse import POLICY
 from ...inbox.consumer import Consumer
 from ...registry import get_catalog
@@ -31,7 +32,7 @@ class Command(ServiceCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         consumer = Consumer(get_catalog(), options["source"], once=options["once"], batch_size=options["batch_size"])
-        if connections[consumer.alias].in_atomic_block:
+        if compat.in_atomic_block(connections[consumer.alias]):
             raise CommandError("The consumer commits on a connection of its own. In a test, use TransactionTestCase.")
         say = self.stdout.write if options["verbosity"] else lambda text: None
         totals = consumer.totals

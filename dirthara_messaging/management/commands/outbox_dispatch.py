@@ -6,6 +6,7 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 from django.db import connections
 
+from ... import compat
 from ...conf import values
 from ...conf.parse import POLICY, label
 from ...dispatcher import Dispatcher
@@ -71,7 +72,7 @@ class Command(ServiceCommand):
             once=options["once"],
             grace=self.grace,
         )
-        if any(connections[alias].in_atomic_block for alias in dispatcher.aliases):
+        if any(compat.in_atomic_block(connections[alias]) for alias in dispatcher.aliases):
             raise CommandError(
                 "The dispatcher cannot see rows of the open transaction."
                 " In a TestCase use dirthara_messaging.testing.drain_outbox()."

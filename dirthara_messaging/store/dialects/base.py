@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, NamedTuple
 
+from ... import compat
 from ...schema import LANE_INDEX, MESSAGE_TABLE
 
 # Django's DatabaseWrapper, whose useful attributes differ by backend.
@@ -102,7 +103,10 @@ class Dialect(ABC):
     def stop_waiting(self, connection: Connection) -> None:
         """From another thread, fail a call that the server does not answer."""
         # Shutting the socket fails the blocked call and leaves the fd to the driver. SQLite has none.
-        with suppress(Exception), socket.socket(fileno=os.dup(self.socket_number(connection.connection))) as duplicate:
+        with (
+            suppress(Exception),
+            socket.socket(fileno=os.dup(self.socket_number(compat.driver_of(connection)))) as duplicate,
+        ):
             duplicate.shutdown(socket.SHUT_RDWR)
 
     def time_value(self, moment: datetime) -> object:

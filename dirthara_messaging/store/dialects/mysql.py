@@ -9,6 +9,7 @@ from typing import Any
 
 from django.db import Error
 
+from ... import compat
 from ...schema import MESSAGE_TABLE
 from .base import LOCK_WAIT_SECONDS, Charset, Connection, Dialect, SessionTimeout
 
@@ -28,7 +29,7 @@ def lock_name(connection: Connection, name: str) -> str:
 
 def release_lock(connection: Connection, name: str) -> None:
     # The driver's own cursor works in a transaction that is marked for rollback. A lost session holds no lock.
-    with suppress(Exception), closing(connection.connection.cursor()) as cursor:
+    with suppress(Exception), closing(compat.driver_of(connection).cursor()) as cursor:
         cursor.execute("DO RELEASE_LOCK(%s)", [lock_name(connection, name)])
 
 
@@ -127,5 +128,5 @@ class MySQL(Dialect):
         return int(driver.outbox_socket_number)
 
     def abort(self, connection: Connection) -> None:
-        with suppress(Exception), closing(connection.copy()) as other, other.cursor() as cursor:
-            cursor.execute(f"KILL {connection.connection.outbox_thread_id:d}")
+        with suppress(Exception), closing(compat.copy_connection(connection)) as other, other.cursor() as cursor:
+            cursor.execute(f"KILL {compat.driver_of(connection).outbox_thread_id:d}")

@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from ... import compat
 from ...schema import MESSAGE_TABLE
 from .base import LOCK_WAIT_SECONDS, Charset, Connection, Dialect, SessionTimeout, Writers, as_range
 
@@ -23,7 +24,7 @@ def _array(numbers: Iterable[int]) -> str:
 def _ask(connection: Connection, condition: str) -> bool:
     # The driver's own cursor keeps the query out of a test's assertNumQueries.
     connection.validate_no_broken_transaction()
-    with connection.wrap_database_errors, connection.connection.cursor() as cursor:
+    with compat.driver_errors(connection), compat.driver_of(connection).cursor() as cursor:
         cursor.execute(f"SELECT {condition}")
         return bool(cursor.fetchone()[0])
 
@@ -64,7 +65,7 @@ class PostgreSQL(Dialect):
         calls = ", ".join(f"set_config('{name}', '{value}', true)" for name, value in settings.items())
         statements = ["BEGIN ISOLATION LEVEL READ COMMITTED", f"SELECT {calls}"]
         # One round trip, unless psycopg may prepare the text, which must then be a single statement.
-        may_prepare = getattr(connection.connection, "prepare_threshold", None) is not None
+        may_prepare = getattr(compat.driver_of(connection), "prepare_threshold", None) is not None
         return statements if may_prepare else ["; ".join(statements)]
 
     def among(self, ids: Collection[int]) -> str:
@@ -117,7 +118,7 @@ class PostgreSQL(Dialect):
         if len(rows) < _COPY_FROM_ROWS or tail or row.strip("(%s, )") or not _can_copy(cursor.db):
             super().insert(cursor, into, row, tail, rows, on_sent)
             return
-        with cursor.db.wrap_database_errors, cursor.copy(f"COPY {into} FROM STDIN") as copy:
+        with compat.driver_errors(cursor.db), cursor.copy(f"COPY {into} FROM STDIN") as copy:
             for each in rows:
                 copy.write_row(each)
             on_sent()
@@ -152,7 +153,7 @@ class PostgreSQL(Dialect):
     def abort(self, connection: Connection) -> None:
         # The server notices a closed socket only between statements.
         with suppress(Exception):
-            driver = connection.connection
+            driver = compat.driver_of(connection)
             driver.cancel_safe(timeout=1) if hasattr(driver, "cancel_safe") else driver.cancel()
         self.stop_waiting(connection)
 

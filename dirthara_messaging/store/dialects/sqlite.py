@@ -5,6 +5,7 @@ from typing import Any
 
 from django.db import OperationalError
 
+from ... import compat
 from ...schema import MESSAGE_TABLE
 from .base import Connection, Dialect, as_range
 
@@ -66,9 +67,9 @@ class SQLite(Dialect):
         import sqlite3  # Not every Python is built with it.
 
         with suppress(Exception):
-            connection.connection.interrupt()
+            compat.driver_of(connection).interrupt()
             # Once this rolls back, the thread's next write would be committed at once. So refuse them all.
-            connection.connection.set_authorizer(
+            compat.driver_of(connection).set_authorizer(
                 lambda action, *_: sqlite3.SQLITE_OK if action == sqlite3.SQLITE_TRANSACTION else sqlite3.SQLITE_DENY
             )
-            connection.connection.rollback()
+            compat.driver_of(connection).rollback()

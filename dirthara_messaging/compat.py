@@ -1,0 +1,273 @@
+"""Every use of a private or undocumented API of Django or asgiref, each with its reason.
+
+tests/test_compat.py checks that each still behaves as described here, and that no other file uses one.
+"""
+
+import os
+import traceback
+from asyncio import AbstractEventLoop
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar
+
+from asgiref.sync import SyncToAsync
+from django.conf import settings
+from django.db.transaction import Atomic
+
+_T = TypeVar("_T")
+
+# One of django.db.connections.
+Connection = Any
+
+# Transactions. Django can open and end one, but has no public way to ask about one.
+
+
+def in_atomic_block(connection: Connection) -> bool:
+    """The public get_autocommit() would connect first, and cannot tell atomic() from manual transactions."""
+    return connection.in_atomic_block  # type: ignore[no-any-return]
+
+
+def in_nested_block(connection: Connection) -> bool:
+    """Whether the innermost atomic() lies within another transaction, which may already hold locks."""
+    return bool(connection.savepoint_ids)
+
+
+def in_transaction(connection: Connection) -> bool:
+    """TestCase's own wrapping transaction does not count, so that a test fails where production would."""
+    if connection.atomic_blocks:
+        # TestCase's blocks are the outermost ones.
+        return not connection.atomic_blocks[-1]._from_testcase
+    return connection.connection is not None and not connection.autocommit
+
+
+class WriteTransaction(Atomic):
+    """An atomic() that takes SQLite's write lock at its start.
+
+    Without the lock, a transaction that reads first fails at once if another writer gets in before it writes.
+    The public way, OPTIONS["transaction_mode"], would change all of the project's transactions.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection.alias, savepoint=True, durable=False)
+        self.connection = connection
+
+    def __enter__(self) -> None:
+        connection = self.connection
+        if connection.in_atomic_block or connection.vendor != "sqlite":
+            super().__enter__()
+            return
+        if connection.connection is None:
+            # Connecting sets transaction_mode.
+            connection.ensure_connection()
+        mode = connection.transaction_mode
+        connection.transaction_mode = "EXCLUSIVE" if mode == "EXCLUSIVE" else "IMMEDIATE"
+        try:
+            super().__enter__()
+        finally:
+            connection.transaction_mode = mode
+
+
+class TransactionWatch:
+    """Tells whether the writes made at this point of an atomic block were committed or rolled back.
+
+    It is an on_commit hook. Django calls nothing on a rollback, but it drops the hooks that were rolled back.
+
+    It moves itself to the front of Django's list, and nothing public can do that job. on_commit() only appends,
+    and Django drops the rest of the list when a hook raises. robust=True covers only the hook that is given it.
+    So a hook at the back could not tell a rollback from a commit after which the project's own hook raised, not
+    even through a weak reference. Committed events would then be written twice, and a command could run twice.
+    """
+
+    def __init__(self, connection: Connection, after_commit: Callable[[], None] | None = None) -> None:
+        self.connection = connection
+        self.committed = False
+        self._after_commit = after_commit
+        self._in_test_case = connection.atomic_blocks[0]._from_testcase
+        connection.on_commit(self)
+        self._hooks = connection.run_on_commit
+        # A TestCase never commits, and its captureOnCommitCallbacks() finds hooks by their position.
+        if not self._in_test_case:
+            self._hooks.insert(0, self._hooks.pop())
+
+    def __call__(self) -> None:
+        # A TestCase may run the hooks, but it still rolls back.
+        if not self._in_test_case:
+            self.committed = True
+            if self._after_commit:
+                self._after_commit()
+
+    @property
+    def rolled_back(self) -> bool:
+        hooks = self.connection.run_on_commit
+        # Every rollback replaces the list.
+        if self.committed or hooks is self._hooks:
+            return False
+        if any(hook is self for _, hook, _ in hooks):
+            self._hooks = hooks
+            return False
+        return True
+
+
+def recent_commit_hook(connection: Connection, kind: type[_T]) -> _T | None:
+    """A hook of that class among the last few, so that a transaction with many publishes needs only one."""
+    for _, hook, _ in reversed(connection.run_on_commit[-8:]):
+        if isinstance(hook, kind):
+            return hook
+    return None
+
+
+@contextmanager
+def imitating_commit(connection: Connection) -> Iterator[None]:
+    """In a TestCase nothing commits. So run the block's on_commit hooks, and check its deferred constraints.
+
+    The hooks are then removed, or a captureOnCommitCallbacks() around this block would run them again.
+    """
+    from django.test import TestCase  # Slow to import, and only tests come here.
+
+    wrapped, hooks_before = connection.in_atomic_block, len(connection.run_on_commit)
+    with TestCase.captureOnCommitCallbacks(using=connection.alias, execute=wrapped):
+        yield
+    del connection.run_on_commit[hooks_before:]
+    if wrapped and connection.features.can_defer_constraint_checks:
+        connection.check_constraints()
+
+
+# Connections. Django gives each thread one for each alias. The dispatcher needs its own, and the driver's features.
+
+
+def driver_of(connection: Connection) -> Any:
+    """The driver's own connection, or None while it is closed. For LISTEN, the socket and the transaction's state."""
+    return connection.connection
+
+
+def driver_errors(connection: Connection) -> AbstractContextManager[None]:
+    """Around a direct call of the driver, turns its exceptions into those of django.db."""
+    return connection.wrap_database_errors  # type: ignore[no-any-return]
+
+
+def connect(connection: Connection) -> None:
+    """Open it if it is closed. Opening a cursor would too, but at a cost each time."""
+    connection.ensure_connection()
+
+
+def is_usable(connection: Connection) -> bool:
+    """Ask the server, even in a transaction that Django has marked as broken."""
+    return bool(connection.is_usable())
+
+
+def copy_connection(connection: Connection) -> Connection:
+    """A new, unopened connection with its own copy of the settings. Any thread may use it, one at a time."""
+    copy = connection.copy()
+    copy.inc_thread_sharing()
+    return copy
+
+
+def force_close(connection: Connection) -> None:
+    """The public close() does nothing to an in-memory SQLite database, and cannot reopen inside an atomic block."""
+    try:
+        connection._close()
+    finally:
+        connection.connection = None
+
+
+def ignore_close(connection: Connection) -> bool:
+    """Make close() do nothing until allow_close(). Returns False if it already does nothing.
+
+    close_old_connections() closes any connection that is in a transaction, and Channels calls it from handlers.
+    """
+    if "close" in vars(connection):
+        return False
+    connection.close = lambda: None
+    return True
+
+
+def allow_close(connection: Connection) -> None:
+    del connection.close
+
+
+def execute_wrappers(connection: Connection) -> list[Callable[..., Any]]:
+    """The public execute_wrapper() lasts for one block, and then removes the last wrapper, whoever added that."""
+    return connection.execute_wrappers  # type: ignore[no-any-return]
+
+
+def clear_query_log(connection: Connection) -> None:
+    """With DEBUG on, Django keeps each query. The public reset_queries() misses a copied connection."""
+    connection.queries_log.clear()
+
+
+def supports_partial_indexes(connection: Connection) -> bool:
+    """Django's own flag, so that an index agrees with what the schema editor will do."""
+    return bool(connection.features.supports_partial_indexes)
+
+
+# Who is calling, so that an error can name the remedy for that place. Django keeps no record, so these read the stack.
+
+
+def in_commit_hook() -> bool:
+    return _caller("django.db.backends.base.base", "run_and_clear_commit_hooks") is not None
+
+
+def instance_being_saved() -> Any:
+    return _caller("django.db.models.base", "save_base")
+
+
+def running_migration() -> Any:
+    return _caller("django.db.migrations.migration", "apply")
+
+
+def _caller(module: str, method: str) -> Any:
+    """The `self` of the nearest call of that method, or None if there is no such call."""
+    for frame, _ in traceback.walk_stack(None):
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == (module, method):
+            return frame.f_locals["self"]
+    return None
+
+
+# Models, signals, settings and responses.
+
+
+def root_model(model: Any) -> Any:
+    """The model whose table a proxy or a child model extends. The public _meta API does not list parents."""
+    concrete = model._meta.concrete_model
+    return [concrete, *concrete._meta.get_parent_list()][-1]
+
+
+def has_receivers(signal: Any) -> bool:
+    """So that nothing is built for a signal that nobody receives."""
+    return bool(signal.receivers)
+
+
+def settings_module() -> str:
+    """override_settings hides SETTINGS_MODULE, and settings.configure() has none."""
+    if module := getattr(settings, "SETTINGS_MODULE", None):
+        return str(module)
+    holder = vars(settings)["_wrapped"]
+    while hasattr(holder, "default_settings"):
+        holder = holder.default_settings
+    return getattr(holder, "SETTINGS_MODULE", "django")
+
+
+def skip_error_log(response: Any) -> None:
+    """Django logs each 5xx response as an error, and mails it to ADMINS. No setting exempts one view."""
+    response._has_been_logged = True
+
+
+# asgiref.
+
+
+@contextmanager
+def async_to_sync_on(get_loop: Callable[[], AbstractEventLoop]) -> Iterator[None]:
+    """On this thread, async_to_sync() uses that running loop, and not a new one for each call.
+
+    It takes no loop as an argument. It reads the one that sync_to_async() notes for the threads of an ASGI server.
+    If this is such a thread, the server's loop stays.
+    """
+    noted = vars(SyncToAsync.threadlocal)
+    before = noted.copy()
+    if noted.get("main_event_loop_pid") != os.getpid() or not noted["main_event_loop"].is_running():
+        noted.update(main_event_loop=get_loop(), main_event_loop_pid=os.getpid())
+    try:
+        yield
+    finally:
+        noted.clear()
+        noted.update(before)
