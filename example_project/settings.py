@@ -1,12 +1,13 @@
 """The example shop. It reads the environment, and then the file .env beside manage.py."""
 
+import os
 import re
+import secrets
 from pathlib import Path
 from typing import Any
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management.utils import get_random_secret_key
 
 ROOT = Path(__file__).resolve().parent.parent
 env = environ.Env()
@@ -22,8 +23,10 @@ def variable(name: str) -> str:
 
 
 DEBUG = env.parse_value(variable("DEBUG") or "true", bool)
-# Without one, each process makes its own, and a restart signs everybody out.
-SECRET_KEY = variable("SECRET_KEY") or get_random_secret_key()
+if not variable("SECRET_KEY"):
+    # runserver passes its environment on when it reloads, so editing a file signs nobody out.
+    os.environ["SECRET_KEY"] = secrets.token_urlsafe(50)
+SECRET_KEY = variable("SECRET_KEY")
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
 ROOT_URLCONF = "example_project.urls"
 STATIC_URL = "static/"

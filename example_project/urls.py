@@ -4,7 +4,8 @@ from django.urls import include, path
 from .shop import views
 
 urlpatterns = [
-    path("", views.order_form, name="order-form"),
+    path("", views.new_order, name="new-order"),
+    path("checkout/<uuid:request_id>/", views.order_form, name="order-form"),
     path("orders/<uuid:reference>/", views.order_detail, name="order-detail"),
     path("admin/", admin.site.urls),
     path("outbox/", include("dirthara_messaging.urls")),

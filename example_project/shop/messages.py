@@ -10,7 +10,7 @@ from dirthara_messaging.cqrs import IdempotencyKey
 
 @dataclass(frozen=True)
 class PlaceOrder:
-    """A command. The form carries the request id, so submitting it twice places one order."""
+    """A command. Each form has its own request id, so submitting it twice places one order."""
 
     request_id: Annotated[UUID, IdempotencyKey]
     email: str

@@ -4,30 +4,41 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from dirthara_messaging.cqrs import command_bus, query_bus
-from dirthara_messaging.exceptions import IdempotencyConflict
+from dirthara_messaging.exceptions import IdempotencyConflict, ResultUnavailable
 
 from .forms import OrderForm
 from .messages import PlaceOrder, RecentOrders
-from .models import Order
+from .models import Order, OrderSummary
 from .services import CardDeclined
 
 
-def order_form(request: HttpRequest) -> HttpResponse:
+def new_order(request: HttpRequest) -> HttpResponse:
+    # The request id goes in the form's address. A hidden field would get a new id when Back fetches the form again.
+    return redirect("order-form", uuid4())
+
+
+def order_form(request: HttpRequest, request_id: UUID) -> HttpResponse:
     form = OrderForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
         try:
-            order = command_bus.dispatch(PlaceOrder(**form.cleaned_data))
+            order = command_bus.dispatch(PlaceOrder(request_id, **form.cleaned_data))
         except CardDeclined as error:
             form.add_error(None, str(error))
         except IdempotencyConflict:
             # The customer went back and changed a form that had been sent.
-            form = OrderForm(request.POST.dict() | {"request_id": uuid4()})
             form.add_error(None, "This form already placed an order. Send it again to place another.")
+            request_id = uuid4()
+        except ResultUnavailable:
+            form.add_error(None, "The order that this form placed was deleted. Send it again to place a new one.")
+            request_id = uuid4()
         else:
             return redirect("order-detail", order.reference)
-    return render(request, "shop/order_form.html", {"form": form, "summaries": query_bus.ask(RecentOrders())})
+    context = {"form": form, "request_id": request_id, "summaries": query_bus.ask(RecentOrders())}
+    return render(request, "shop/order_form.html", context)
 
 
 def order_detail(request: HttpRequest, reference: UUID) -> HttpResponse:
     order = get_object_or_404(Order, reference=reference)
-    return render(request, "shop/order_detail.html", {"order": order, "summaries": query_bus.ask(RecentOrders())})
+    is_done = order.receipt_sent_at and OrderSummary.objects.filter(reference=reference).exists()
+    context = {"order": order, "is_done": is_done, "summaries": query_bus.ask(RecentOrders())}
+    return render(request, "shop/order_detail.html", context)

@@ -7,12 +7,15 @@ import socket
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
+import httpx
+import psutil
 import pytest
+from playwright.sync_api import expect
 
-from tests.support.browser import page  # noqa: F401
+from tests.support.browser import log_in, page  # noqa: F401
 from tests.support.processes import ROOT
 from tests.support.servers import free_port
 from tests.support.waiting import wait_until
@@ -41,9 +44,12 @@ class Shop:
         assert process.returncode == code, output
         return output
 
+    def execute(self, sql):
+        with closing(sqlite3.connect(self.folder / "shop.sqlite3")) as database, database:
+            return database.execute(sql).fetchone()
+
     def count(self, table):
-        with closing(sqlite3.connect(self.folder / "shop.sqlite3")) as database:
-            return database.execute(f"SELECT COUNT(*) FROM {table}").fetchone()[0]
+        return self.execute(f"SELECT COUNT(*) FROM {table}")[0]
 
 
 pytestmark = pytest.mark.only_on("sqlite")
@@ -115,36 +121,84 @@ def test_broker_url_makes_the_shop_send_to_that_broker(shop, stream):
     ]
 
 
-@pytest.mark.service("browser")
-def test_a_double_submit_in_a_browser_makes_one_order(shop, page):  # noqa: F811
+@pytest.fixture
+def site(shop, request):
+    """The shop's address under runserver, which reloads only if the test asks for that."""
     shop.run("migrate")
-    port = free_port()
-
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with shop.start("runserver", f"127.0.0.1:{port}", "--noreload") as server:
+    address = f"127.0.0.1:{free_port()}"
+    with shop.start("runserver", address, *getattr(request, "param", ["--noreload"])) as server:
         try:
-            wait_until(is_listening, 60)
-            page.goto(f"http://127.0.0.1:{port}/")
-            page.get_by_label("Email").fill("tea@shop.example")
-            page.get_by_label("Quantity").fill("2")
-            # A browser may fold a double click into one request, so two more are sent side by side.
-            urls = page.evaluate(
-                """() => Promise.all([1, 2].map(async () =>
-                    (await fetch("/", {method: "POST", body: new FormData(document.forms[0])})).url))"""
-            )
-            page.get_by_role("button", name="Place order").dblclick()
-            page.wait_for_url("**/orders/**")
-            assert urls == [page.url] * 2
-
-            shop.run("outbox_dispatch", "--once")
-            page.reload()
-            assert page.locator("#summaries tbody td").all_inner_texts() == ["2 x Jasmine tea", "15.00"]
-            assert shop.count("shop_order") == 1
-            page.screenshot(path=shop.folder / "order.png")
-            page.get_by_text("Place another order").click()
-            page.screenshot(path=shop.folder / "form.png")
+            wait_until(lambda: text_at(f"http://{address}/"), 60)
+            yield f"http://{address}"
         finally:
-            server.kill()
+            for process in [*psutil.Process(server.pid).children(), server]:
+                process.kill()
+
+
+def text_at(url):
+    with suppress(httpx.TransportError):
+        return httpx.get(url, follow_redirects=True, trust_env=False).text
+    return ""
+
+
+def order_tea(page, quantity):
+    page.get_by_label("Email").fill("tea@shop.example")
+    page.get_by_label("Quantity").fill(str(quantity))
+    page.get_by_role("button", name="Place order").click()
+
+
+@pytest.mark.service("browser")
+def test_one_form_places_one_order_however_it_is_sent_again(shop, site, page):  # noqa: F811
+    # A route turns the browser's cache off, so Back has to fetch the form again.
+    page.route("**", lambda route: route.continue_())
+    page.goto(site)
+    form_url = page.url
+    page.get_by_label("Email").fill("tea@shop.example")
+    # A browser may fold a double click into one request, so two more are sent side by side.
+    urls = page.evaluate(
+        """() => Promise.all([1, 2].map(async () =>
+            (await fetch(document.forms[0].action, {method: "POST", body: new FormData(document.forms[0])})).url))"""
+    )
+    page.get_by_role("button", name="Place order").dblclick()
+    page.wait_for_url("**/orders/**")
+    assert urls == [page.url] * 2
+
+    with page.expect_request(form_url):
+        page.go_back()
+    order_tea(page, 1)
+    expect(page).to_have_url(urls[0])
+    assert shop.count("shop_order") == 1
+
+    # The order's page follows the dispatcher, and then stops reloading.
+    expect(page.locator("body")).to_contain_text("is on its way")
+    shop.run("outbox_dispatch", "--once")
+    expect(page.locator("#summaries tbody td")).to_have_text(["1 x Jasmine tea", "7.50"])
+    expect(page.locator("body")).to_contain_text("was sent")
+    expect(page.locator("[http-equiv=refresh]")).to_have_count(0)
+
+    page.go_back()
+    order_tea(page, 2)
+    expect(page.locator(".errorlist")).to_contain_text("already placed an order")
+    shop.execute("DELETE FROM shop_order")
+    page.goto(form_url)
+    order_tea(page, 1)
+    expect(page.locator(".errorlist")).to_contain_text("was deleted")
+    assert shop.count("shop_order") == 0
+    page.get_by_role("button", name="Place order").click()
+    page.wait_for_url("**/orders/**")
+    assert shop.count("shop_order") == 1
+
+
+@pytest.mark.service("browser")
+@pytest.mark.parametrize("site", [[]], indirect=True, ids=["reloading"])
+def test_editing_the_code_under_runserver_signs_nobody_out(shop, site, page):  # noqa: F811
+    shop.run("createsuperuser", "--noinput", "--username=ann", "--email=", DJANGO_SUPERUSER_PASSWORD="secret")
+    log_in(page, site, "ann", "secret")
+    models = shop.folder / "example_project/shop/models.py"
+    models.write_text(models.read_text().replace("Jasmine", "Oolong"))
+
+    # The reloader misses a change that comes before its first look at the file.
+    wait_until(lambda: "Oolong" in text_at(site) or models.touch(), 60)
+
+    page.reload()
+    expect(page.locator("#user-tools")).to_contain_text("ann")

@@ -16,7 +16,7 @@ from dirthara_messaging.text import printable
 from ...messages import PlaceOrder, RecentOrders
 from ...services import GREYLISTING_DOMAIN, CardDeclined
 
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 
 class Command(MessagingCommand):
@@ -74,7 +74,7 @@ class Command(MessagingCommand):
 
     def dispatch(self, rows: QuerySet[OutboxMessage]) -> None:
         """--once takes what is due and exits, and a retry comes due about a second later."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while True:
             try:
                 # Quietly, or the handler that is meant to fail would log its traceback.
