@@ -1,6 +1,7 @@
 import html
 import json
 import time
+import unicodedata
 from urllib.parse import quote, urlsplit
 
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dirthara_messaging.schema import MAX_ERROR_LENGTH
-from dirthara_messaging.text import describe, printable, redact
+from dirthara_messaging.text import describe, indented_json, printable, redact
 
 
 @pytest.mark.parametrize(
@@ -104,6 +105,37 @@ def test_known_secrets_are_blanked_wherever_they_stand():
     assert "hunter2" not in describe(RuntimeError("bad key hunter2"), ["hunter2"])
 
 
+def is_harmful(char):
+    overrides = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")
+    return unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") or unicodedata.bidirectional(char) in overrides
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\u0645\u06cc\u200c\u062e\u0648\u0627\u0647\u0645",
+        "👩\u200d👩\u200d👧 ❤\ufe0f\u200d🔥",
+        "🏴\U000e0067\U000e0062\U000e0077\U000e006c\U000e0073\U000e007f",
+        "山田\u3000太郎",
+    ],
+    ids=["Persian", "joined emoji", "the flag of Wales", "Japanese"],
+)
+@pytest.mark.parametrize("escaped", [False, True])
+def test_ordinary_writing_in_a_payload_stays_readable(text, escaped):
+    assert printable(indented_json(json.dumps(text, ensure_ascii=escaped))) == f'"{text}"'
+
+
+def test_an_invisible_character_that_joins_nothing_is_shown():
+    assert printable("\u200da\u200cb\U000e0067") == "\\u200da\\u200cb\\U000e0067"
+
+
+@pytest.mark.parametrize("before", ["a", "\u0645", "🏴"])
+def test_no_control_or_override_character_is_let_through(before):
+    text = "".join(before + char for char in map(chr, range(0x10000)) if is_harmful(char))
+    assert printable(text).isprintable()
+    assert printable(indented_json(json.dumps(text))).isprintable()
+
+
 def test_control_characters_become_escapes():
     assert printable("a\x1b[2J\n\u202eé") == "a\\x1b[2J\\n\\u202eé"
 
@@ -114,7 +146,7 @@ def test_any_error_text_is_storable_and_capped(text, repeats):
     described = describe(ValueError(text * repeats))
     assert described.startswith("ValueError")
     assert len(described) <= MAX_ERROR_LENGTH
-    assert described.replace("\n", "").isprintable()
+    assert not any(map(is_harmful, described.replace("\n", "")))
 
 
 def test_the_summary_of_a_syntax_error_names_it():

@@ -1,5 +1,6 @@
 """Make text from users and from errors safe to store, log and print."""
 
+import json
 import re
 import traceback
 from collections.abc import Iterable
@@ -16,23 +17,37 @@ __all__ = ["describe", "full_traceback", "indented_json", "printable", "redact",
 MOST_CHARACTERS_INDENTED = 100_000
 
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+# Invisible characters that are part of ordinary writing. None of them can override the direction of other text.
+_PART_OF_WRITING = re.compile(
+    # Joiners and direction marks (Persian, Hindi, joined emoji) and the wide space. After ASCII they only hide.
+    r"((?<=[^\x00-\x7f])[\u200c-\u200f\u3000]"
+    # The tags that make a black flag the flag of a region, such as Wales.
+    r"|(?<=\U0001f3f4)[\U000e0030-\U000e007a]{3,6}\U000e007f)"
+    r"|[^ -~]"
+)
 
 
 def printable(text: str) -> str:
-    """One line, with control characters written as escapes."""
+    """One line, in which control characters and other invisible ones are written as escapes."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return _PART_OF_WRITING.sub(lambda match: match[1] or repr(match[0])[1:-1], text)
 
 
 def indented_json(payload: str) -> str:
-    """Numbers and the order of fields stay as they are. What is no JSON, or would swell, stays as stored."""
+    """Indent a payload, and write its escaped letters as letters. Numbers and the order of fields do not change.
+
+    A payload is returned as it is stored if it is not JSON, or is too large or too deeply nested.
+    """
     if len(payload) > MOST_CHARACTERS_INDENTED:
         return payload
     steps = (1 if char in "[{" else -1 for char in re.findall(r"[][{}]", _JSON_STRING.sub("", payload)))
+    if max(accumulate(steps), default=0) > MAX_NESTING:
+        return payload
     try:
-        return payload if max(accumulate(steps), default=0) > MAX_NESTING else msgspec.json.format(payload)
-    except msgspec.DecodeError:
+        indented = msgspec.json.format(payload)
+        return _JSON_STRING.sub(lambda string: json.dumps(json.loads(string[0]), ensure_ascii=False), indented)
+    except (msgspec.DecodeError, json.JSONDecodeError):
         return payload
 
 
