@@ -7,8 +7,8 @@ from itertools import chain, compress
 
 from django.db import Error
 
+from ..store.bookmarks import FullSearch
 from ..store.due import Scope, having_rows
-from ..store.horizons import Horizons
 from ..store.retention import Pruner, expired_rows
 from ..store.stranded import StrandedRows
 from .database import Database
@@ -31,7 +31,7 @@ def maintain(database: Database, groups: Sequence[WorkerGroup]) -> None:
     """The chores take turns, so a long prune delays none of the others."""
     chores: list[Chore] = [
         partial(_wake_stranded, _stranded_rows(database, groups), groups),
-        partial(_move_horizons, database, Horizons([group.scope for group in groups])),
+        partial(_move_bookmarks, database, FullSearch([group.scope for group in groups])),
         _Pruning(database, groups),
     ]
     due = dict.fromkeys(chores, time.monotonic() + 1)
@@ -54,15 +54,15 @@ def _wake_stranded(stranded: StrandedRows, groups: Sequence[WorkerGroup]) -> flo
     woken = stranded.wake()
     for group in groups:
         if group.destination.name in woken:
-            group.scope.horizon.drop()
+            group.scope.bookmark.clear()
             group.wake()
     # Rows that a crash has stranded should wait no longer than those that it has left leased.
     return min([WAKE_EVERY_SECONDS, *(group.destination.policy.lease_seconds / 2 for group in groups)])
 
 
-def _move_horizons(database: Database, horizons: Horizons) -> float:
+def _move_bookmarks(database: Database, search: FullSearch) -> float:
     with database.claims.borrow() as store:
-        return horizons.search(store)
+        return search.run(store)
 
 
 def _mention_unknown_rows(database: Database, groups: Sequence[WorkerGroup]) -> None:

@@ -57,7 +57,7 @@ class Outage:
             place = _PLACES[self._place % len(_PLACES)] if tried else Place.OLDEST
         for avoid in (tried, this_round, {}):
             claim = claimer.probe(store, place, avoid)
-            if claim or claimer.made_way or time.monotonic() < self._next_probe:
+            if claim or claimer.only_held_rows or time.monotonic() < self._next_probe:
                 break
         if not avoid:
             with self._lock:

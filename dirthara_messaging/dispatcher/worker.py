@@ -53,7 +53,7 @@ class Worker:
                     self.handler_store = stack.enter_context(self.database.handlers.borrow())
                 claim = self._claim(stack)
                 if claim is None:
-                    return self.settler.wait() or (self.claimer.made_way and self.outage.since is None)
+                    return self.settler.wait() or (self.claimer.only_held_rows and self.outage.since is None)
                 if len(claim.ids) >= self.batch_size.limit or claim.abandoned:
                     call_for_help()
                 self._work(claim)
@@ -74,7 +74,7 @@ class Worker:
             stack.callback(outage.probing.release)
 
         if self.settler.has_woken_rows():
-            self.claimer.scope.horizon.drop()
+            self.claimer.scope.bookmark.clear()
             self.claimer.rewind()
         behind = self.settler.behind
         with self.database.claims.borrow() as store:
@@ -83,7 +83,7 @@ class Worker:
             else:
                 claim = self.claimer.claim(store, self.batch_size.limit, after=behind.claim if behind else None)
         self.database.worked()
-        if self.claimer.made_way:
+        if self.claimer.only_held_rows:
             self.runtime.count(progress=1)
         return claim
 
@@ -105,6 +105,8 @@ class Worker:
         lost = batch.stopped_by and _database_error(batch.stopped_by)
         complete = len(batch.delivered) == len(claim.ids)
         self.settler.settle(batch, in_background=complete and self._overlaps and len(claim.ids) >= _OVERLAP_ROWS)
+        if complete and not self.settler.behind:
+            self.claimer.settled_token = claim.token
         if batch.answered < len(claim.ids):
             # The rest were released behind the position.
             self.claimer.rewind()

@@ -1,28 +1,26 @@
-"""Take a batch of due rows under a lease. The lease's token fences every later write."""
+"""Take a batch of due rows under a lease. Every later write to those rows must show the lease's token.
+
+A claim is one transaction: find due rows, let ordering.py choose among them, and lease the chosen ones.
+"""
 
 import secrets
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import NamedTuple
 
 from ..envelope import Envelope, read_headers
 from ..schema import Phase
-from . import lanes
-from .busy import Busy
-from .choice import Candidate, Choice, choose, lane_depths
-from .due import Position, Scope, having_rows
-from .floors import Floors
+from .bookmarks import ClaimBookmark, LaneBookmarks
+from .due import Scope, having_rows
+from .ordering import LANE, Candidate, Choice, KeyedClaims, Lanes, choose, hold, lane_depths, read_lanes
 from .probe import Place, position_before
 from .store import Store
 
-RESCAN_SECONDS = 1.0
-# An old snapshot makes each rescan longer than the last, so they are kept to this share of the time.
-RESCAN_SHARE = 0.05
-MAX_RESCAN_SECONDS = 30.0
-# How many rows of blocked lanes one claim may hold.
-HOLD_WINDOW = 2_000
+# How many due rows a claim reads when it expects them to be blocked.
+BLOCKED_ROWS_PER_CLAIM = 2_000
+# After a search past the blocked lanes has found nothing, the next one waits this long.
+SKIP_BLOCKED_SECONDS = 1.0
 
 
 @dataclass
@@ -36,152 +34,163 @@ class Claim:
     abandoned: int
     # On the monotonic clock: no later than the moment at which the lease began.
     leased_at: float
-    # Lane -> its floor when the claim was made.
+    # Lane -> its bookmark when the claim was made.
     floors: dict[int, int]
 
 
-class _Wish(NamedTuple):
+@dataclass(frozen=True)
+class _Search:
+    # How many rows to take, and how many due rows to read.
     limit: int
-    # How many due rows to look at, and a further SQL condition on them.
-    window: int
-    only: str
-    avoid: Collection[int]
-    # An SQL condition that leaves out rows which are as good as gone.
-    remaining: str
-    # The claim that has those rows.
+    rows_to_read: int
+    # A claim that was delivered but is not yet settled. Its rows count as gone.
     after: Claim | None
+    # Rows that must not be taken, so that they block their lanes.
+    avoid: Collection[int]
+    # Due rows that are not worth reading, as an earlier search found them blocked.
+    skip_ids: Collection[int] = ()
+    skip_lanes: Collection[int] = ()
+
+    @property
+    def not_gone(self) -> str:
+        # A row that a replay has taken back has no claims, and must go again.
+        return f" AND (COALESCE(lease_token, -1) <> {self.after.token} OR claims = 0)" if self.after else ""
+
+    def condition(self, store: Store) -> str:
+        terms = [self.not_gone]
+        if ids := {*self.avoid, *self.skip_ids}:
+            terms.append(f" AND NOT {store.dialect.among(ids)}")
+        if self.skip_lanes:
+            terms.append(f" AND (NOT in_order OR lane NOT IN ({','.join(map(str, self.skip_lanes))}))")
+        return "".join(terms)
 
 
 class Claimer:
-    """Claims for one worker.
-
-    Each claim resumes where the last ended, because an old snapshot keeps dead index entries alive on
-    PostgreSQL. Rows that appear behind that position are found by a rescan from the scope's horizon, made about each
-    second and before the claimer reports that nothing is due.
-    """
+    """Makes one worker's claims."""
 
     def __init__(self, scope: Scope, source: str, worker: str, lease_seconds: float) -> None:
         self.scope = scope
         self.source = source
         self.worker = worker
         self.lease_seconds = lease_seconds
-        self._position: Position | None = None
-        self._rescan_at = self._looked_past_at = float("-inf")
-        self._expect_keys = False
-        self._floors = Floors()
-        # Whether the last claim, though empty, held rows and so may have uncovered others.
-        self.made_way = False
+        # Whether the last claim began with rows that it could only hold. More may be due behind them, so claim again.
+        self.only_held_rows = False
+        # The token of a claim that the worker has settled in full. The next claim need not look up its rows.
+        self.settled_token: int | None = None
+        self._bookmark = ClaimBookmark()
+        self._lane_bookmarks = LaneBookmarks()
+        self._expects_keys = False
+        self._skip_blocked_at = float("-inf")
 
     def rewind(self) -> None:
-        self._position = None
+        """Make the next claim a rescan, because rows may have become ready behind the place where the last ended."""
+        self._bookmark.position = None
 
-    def claim(
-        self,
-        store: Store,
-        limit: int,
-        *,
-        avoid: Collection[int] = (),
-        after: Claim | None = None,
-    ) -> Claim | None:
-        """Up to `limit` rows, none of those to `avoid`.
-
-        `after` is a claim whose rows have all arrived, though it is not yet settled: they block no lane.
-        """
-        if store.dialect.locks_past_range and not having_rows(store, [self.scope.due_rows(store)])[0]:
-            self.made_way = False
-            return None
-        now = time.monotonic()
-        if now > self._rescan_at:
-            self.rewind()
-        # A row that a replay has taken back has no claims, and is not gone.
-        remaining = f" AND (COALESCE(lease_token, -1) <> {after.token} OR claims = 0)" if after else ""
-        only = remaining + (f" AND NOT {store.dialect.among(avoid)}" if avoid else "")
-        window = max(limit, HOLD_WINDOW) if self.made_way else limit
-        wish = _Wish(limit, window, only, avoid, remaining, after)
-        self._floors.prove(store)
-        resumed = self._position is not None
-        claim, choice = self._try(store, wish)
-        if not claim and not choice.held and resumed:
-            self.rewind()
-            claim, choice = self._try(store, wish)
-        self.made_way = not claim and bool(choice.held)
-        if self.made_way and now - self._looked_past_at > RESCAN_SECONDS:
-            # Holding a long queue takes a while, and the rows of other keys behind it need not wait.
-            only += f" AND (NOT in_order OR lane NOT IN ({','.join(map(str, choice.blocked_lanes))}))"
-            claim, _ = self._try(store, wish._replace(window=limit, only=only))
-            self._looked_past_at = float("-inf") if claim else time.monotonic()
-        return claim
+    def claim(self, store: Store, limit: int, *, after: Claim | None = None) -> Claim | None:
+        """Up to `limit` rows. `after` is a claim that was delivered but is not yet settled: its rows block no lane."""
+        self._bookmark.clear_if_expired()
+        return self._claim(store, limit, after, ())
 
     def probe(self, store: Store, place: Place, avoid: Mapping[int, int | None]) -> Claim | None:
         """One row from that place, or the first row of its key. `avoid` has row ids, each with its lane."""
-        self._position, self._rescan_at = position_before(store, self.scope, place, avoid), float("inf")
+        self._bookmark.position = position_before(store, self.scope, place, avoid)
         try:
-            return self.claim(store, 1, avoid=avoid)
+            return self._claim(store, 1, None, avoid)
         finally:
-            self._rescan_at = float("-inf")
-
-    def _try(self, store: Store, wish: _Wish) -> tuple[Claim | None, Choice]:
-        started = time.monotonic()
-        with store.transaction():
-            # The lock must come before the row locks, or two claims could wait for each other.
-            locked = self._expect_keys
-            listed = self._lock(store) if locked else ""
-            candidates = self._candidates(store, wish.window, wish.only)
-            depths = lane_depths(candidates, wish.limit)
-            if candidates:
-                self._expect_keys = bool(depths)
-            if locked or not depths:
-                busy = Busy(store, listed if depths else "", wish.after.token if wish.after else None)
-                fronts, floors = self._fronts(store, candidates, depths, wish) if depths else ([], {})
-                choice = choose(candidates, fronts, wish.limit, wish.avoid, busy.lanes)
-                if candidates and not choice.taken and not choice.held and busy.lanes:
-                    # These are heads that wait, and a head cannot be held out of sight.
-                    waiting = store.dialect.among([candidate[0] for candidate in candidates])
-                    wish = wish._replace(window=max(wish.window, HOLD_WINDOW), only=f"{wish.only} AND NOT {waiting}")
-                else:
-                    if choice.held:
-                        lanes.hold(store, choice.held)
-                    self._advance(store, candidates, choice)
-                    claim = self._lease(store, choice, started, floors) if choice.taken else None
-                    if claim and depths:
-                        busy.add(store, claim.destination, claim.token, claim.lanes)
-                    return claim, choice
-        return self._try(store, wish)
-
-    def _lock(self, store: Store) -> str:
-        listed, *era = store.lock_destination(self.scope.destination, f"keyed_claims, replays{store.dialect.era}")
-        self._floors.enter(era)
-        return str(listed)
-
-    def _candidates(self, store: Store, window: int, only: str) -> list[Candidate]:
-        source, params = self.scope.due_rows(store, self._position)
-        started = time.monotonic()
-        candidates = store.rows(
-            f"SELECT id, {lanes.LANE}, size, claims, {store.dialect.time_text('due_at')}"
-            f" {source}{only} ORDER BY due_at, id LIMIT {window}{store.dialect.skip_locked}",
-            params,
-        )
-        if not self._position:
-            ended = time.monotonic()
-            self._rescan_at = ended + max(RESCAN_SECONDS, min((ended - started) / RESCAN_SHARE, MAX_RESCAN_SECONDS))
-        return candidates
-
-    def _fronts(
-        self, store: Store, candidates: list[Candidate], depths: Mapping[int, int], wish: _Wish
-    ) -> tuple[list[lanes.LaneRow], dict[int, int]]:
-        floors = self._floors.under(candidates)
-        fronts = lanes.read_fronts(store, self.scope, depths, floors, wish.remaining)
-        self._floors.lift(fronts, wish.after.ids if wish.after else ())
-        return fronts, floors
-
-    def _advance(self, store: Store, candidates: list[Candidate], choice: Choice) -> None:
-        if choice.abandoned or not choice.passed:
             self.rewind()
-            return
-        row_id, *_, due_at = candidates[choice.passed - 1]
-        self._position = (datetime.fromisoformat(due_at), row_id)
 
-    def _lease(self, store: Store, choice: Choice, started: float, floors: dict[int, int]) -> Claim:
+    def _claim(self, store: Store, limit: int, after: Claim | None, avoid: Collection[int]) -> Claim | None:
+        # Where a search that finds nothing would still lock another destination's row, look without a lock first.
+        if store.dialect.locks_past_range and not having_rows(store, [self.scope.due_rows(store)])[0]:
+            self.only_held_rows = False
+            return None
+        self._lane_bookmarks.check_writers(store)
+        search = _Search(limit, max(limit, BLOCKED_ROWS_PER_CLAIM) if self.only_held_rows else limit, after, avoid)
+
+        is_rescan = self._bookmark.position is None
+        claim, choice = self._search(store, search)
+        if not claim and not choice.held and not is_rescan:
+            # Before reporting that nothing is due, look behind the bookmark too.
+            self.rewind()
+            claim, choice = self._search(store, search)
+
+        self.only_held_rows = not claim and bool(choice.held)
+        if self.only_held_rows and time.monotonic() > self._skip_blocked_at:
+            # Holding a long queue takes many claims, and the rows of other keys behind it need not wait for that.
+            claim, _ = self._search(store, replace(search, rows_to_read=limit, skip_lanes=choice.blocked_lanes))
+            if not claim:
+                self._skip_blocked_at = time.monotonic() + SKIP_BLOCKED_SECONDS
+        return claim
+
+    def _search(self, store: Store, search: _Search) -> tuple[Claim | None, Choice]:
+        """Each round is a transaction. Only the last one writes, and it is usually the first."""
+        while True:
+            started = time.monotonic()
+            with store.transaction():
+                # Keyed rows need the destination's lock. It must come before the rows' locks, or two claims could
+                # deadlock. So we guess from the last claim whether it will be needed.
+                stored_claims = self._lock_destination(store) if self._expects_keys else None
+                candidates = self._candidates(store, search)
+                depths = lane_depths(candidates, search.limit)
+                if candidates:
+                    self._expects_keys = bool(depths)
+                if not depths:
+                    # No row has a key, so there is no order to keep.
+                    choice = choose(candidates, Lanes(), search.limit)
+                    return self._apply(store, candidates, choice, started, {}), choice
+                if stored_claims is None:
+                    # The guess was wrong. Start again, with the lock.
+                    continue
+
+                finished_tokens = (self.settled_token, search.after.token if search.after else None)
+                keyed_claims = KeyedClaims(store, stored_claims, finished_tokens)
+                starts = self._lane_bookmarks.starts(candidates)
+                rows = read_lanes(store, self.scope, depths, starts, search.not_gone)
+                lanes = Lanes(rows, keyed_claims.leased_lanes, search.avoid)
+                self._lane_bookmarks.move(lanes, search.after.ids if search.after else ())
+                choice = choose(candidates, lanes, search.limit)
+                if choice.taken or choice.held or not lanes.leased:
+                    if claim := self._apply(store, candidates, choice, started, starts):
+                        keyed_claims.add(store, claim.destination, claim.token, claim.lanes)
+                    return claim, choice
+
+            # Each candidate is the head of a lane that another worker is processing. A head must stay ready and
+            # cannot be held, so skip these rows and search again.
+            skip_ids = [*search.skip_ids, *(row_id for row_id, *_ in candidates)]
+            search = replace(search, rows_to_read=max(search.rows_to_read, BLOCKED_ROWS_PER_CLAIM), skip_ids=skip_ids)
+
+    def _lock_destination(self, store: Store) -> str:
+        """Returns the destination's `keyed_claims`."""
+        columns = f"keyed_claims, replays{store.dialect.generation}"
+        keyed_claims, *generation = store.lock_destination(self.scope.destination, columns)
+        self._lane_bookmarks.clear_if_changed(generation)
+        return str(keyed_claims)
+
+    def _candidates(self, store: Store, search: _Search) -> list[Candidate]:
+        """Read and lock the oldest due rows past the bookmark."""
+        dialect = store.dialect
+        with self._bookmark.searching() as position:
+            source, params = self.scope.due_rows(store, position)
+            return store.rows(
+                f"SELECT id, {LANE}, size, claims, {dialect.time_text('due_at')} {source}{search.condition(store)}"
+                f" ORDER BY due_at, id LIMIT {search.rows_to_read}{dialect.skip_locked}",
+                params,
+            )
+
+    def _apply(
+        self, store: Store, candidates: list[Candidate], choice: Choice, started: float, starts: dict[int, int]
+    ) -> Claim | None:
+        """Hold and lease the chosen rows, and move the bookmark past the candidates that were dealt with."""
+        if choice.held:
+            hold(store, choice.held)
+        if choice.examined and not choice.abandoned:
+            row_id, *_, due_at = candidates[choice.examined - 1]
+            self._bookmark.position = (datetime.fromisoformat(due_at), row_id)
+        else:
+            self.rewind()
+        return self._lease(store, choice, started, starts) if choice.taken else None
+
+    def _lease(self, store: Store, choice: Choice, started: float, starts: dict[int, int]) -> Claim:
         dialect, destination, source = store.dialect, self.scope.destination, self.source
         token = secrets.randbits(63)
         chosen = f"WHERE {dialect.among(choice.taken)}"
@@ -217,4 +226,4 @@ class Claimer:
             for _, message_id, name, version, key, payload, headers, created_at, attempts in rows
         ]
         ids = [row[0] for row in rows]
-        return Claim(destination, token, ids, envelopes, choice.taken, choice.abandoned, started, floors)
+        return Claim(destination, token, ids, envelopes, choice.taken, choice.abandoned, started, starts)

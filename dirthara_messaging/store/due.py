@@ -13,25 +13,26 @@ from .together import Query, value_of_each
 Position = tuple[datetime, int]
 
 
-class Horizon:
-    """The time at which searches for due rows begin, as the last full search found nothing to take before it."""
+class ScopeBookmark:
+    """The time at which searches for due rows start, as the last full search found nothing to take before it."""
 
     def __init__(self) -> None:
-        # The time, with the number of drops before its full search began. A later drop voids it.
+        # Rises with each clear(), so that a full search that is still running cannot bring the bookmark back.
+        self.version = 0
         self._start: tuple[datetime | None, int] = (None, 0)
-        self.drops = 0
 
     @property
     def start(self) -> datetime | None:
-        start, drops = self._start
-        return start if drops == self.drops else None
+        start, version = self._start
+        return start if version == self.version else None
 
-    def move(self, start: datetime | None, drops: int) -> None:
-        self._start = (start, drops)
+    def move(self, start: datetime | None, version: int) -> None:
+        """`version` is the one from before the full search began."""
+        self._start = (start, version)
 
-    def drop(self) -> None:
-        """Held rows were woken, and they keep their old place in the index."""
-        self.drops += 1
+    def clear(self) -> None:
+        """Call this after waking held rows. They keep their old place in the index, which may be before the start."""
+        self.version += 1
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Scope:
     destination: str
     condition: str = ""
     params: tuple[str, ...] = ()
-    horizon: Horizon = field(default_factory=Horizon, compare=False)
+    bookmark: ScopeBookmark = field(default_factory=ScopeBookmark, compare=False)
 
     @classmethod
     def of_names(cls, destination: str, newest_versions: Mapping[str, int]) -> "Scope":
@@ -60,13 +61,13 @@ class Scope:
         return f"due_at <= {now} AND (lease_until IS NULL OR lease_until <= {now}){self.condition}"
 
     def due_rows(self, store: Store, after: Position | None = None) -> tuple[str, list[object]]:
-        """Those that may be taken, past `after` or else past the horizon."""
-        if after is None and (start := self.horizon.start):
+        """Those that may be taken, past `after` or else past the bookmark."""
+        if after is None and (start := self.bookmark.start):
             after = (start, 0)
         return self._ready_rows(store, self.takeable(store), after)
 
     def known_rows(self, store: Store, after: Position | None = None) -> tuple[str, list[object]]:
-        """Those that have come due, leased or not, whatever the horizon."""
+        """Those that have come due, leased or not, wherever the bookmark is."""
         return self._ready_rows(store, f"due_at <= {store.dialect.now}{self.condition}", after)
 
     def _ready_rows(self, store: Store, condition: str, after: Position | None) -> tuple[str, list[object]]:

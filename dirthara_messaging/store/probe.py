@@ -1,4 +1,4 @@
-"""Where among the due rows to look for the one that tests a destination which is down."""
+"""Pick the row that tests whether a destination is back after an outage."""
 
 import random
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import Enum, auto
 
 from .due import Position, Scope
-from .lanes import LANE
+from .ordering import LANE
 from .stats import reading
 from .store import Store
 
@@ -16,12 +16,12 @@ _WINDOW = 2_000
 class Place(Enum):
     OLDEST = auto()
     NEWEST = auto()
-    # Any of the oldest rows, for when both ends are bad.
+    # Any of the oldest rows, for when the receiver refuses both the oldest and the newest.
     ANY = auto()
 
 
 def position_before(store: Store, scope: Scope, place: Place, avoid: Mapping[int, int | None]) -> Position | None:
-    """Where a claim must resume to find a row at that place. `avoid` has row ids, each with its lane."""
+    """Where a claim must start to find a row at that place. `avoid` has row ids, each with its lane."""
     source, params = scope.due_rows(store)
     order = "due_at DESC, id DESC" if place is Place.NEWEST else "due_at, id"
     with reading(store):

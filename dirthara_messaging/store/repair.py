@@ -4,8 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from ..schema import DESTINATION_TABLE, DUE_INDEX, NO_RECEIVER, Phase
-from . import lanes
-from .busy import listed_ids
+from .ordering import listed_ids, wake_heads
 from .settle import NO_LEASE, take_back
 from .store import Store
 
@@ -48,7 +47,7 @@ def apply(store: Store, repair: Repair, destination: str, ids: Collection[int]) 
             _change(store, repair.change, fitted)
         elif fitted:
             store.run(f"{store.dialect.delete} WHERE {store.dialect.among(fitted)}")
-            lanes.wake_heads(store, destination, {lane for lane in fitted.values() if lane is not None}, {})
+            wake_heads(store, destination, {lane for lane in fitted.values() if lane is not None}, {})
     return list(fitted)
 
 

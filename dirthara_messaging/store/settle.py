@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ..exceptions import ConnectionLost, dotted
 from ..schema import MESSAGE_TABLE, Phase
-from . import lanes
 from .claim import Claim
+from .ordering import wake_heads
 from .prune import without_contents
 from .store import Store
 
@@ -170,7 +170,7 @@ def settle(
             # Taken last, and kept until the commit: a claim that held a row behind ours has committed by now,
             # and a later one sees ours gone. No claim waits for a leased row, so this cannot deadlock with one.
             store.lock_destination(claim.destination)
-            settlement.woken = lanes.wake_heads(store, claim.destination, advanced, claim.floors)
+            settlement.woken = wake_heads(store, claim.destination, advanced, claim.floors)
     return settlement
 
 

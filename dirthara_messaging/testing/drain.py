@@ -51,7 +51,7 @@ def _drain(store: Store, destination: Destination, sent: list[Envelope]) -> bool
     claimer = Claimer(destination.scope(), catalog.settings.service, "drain_outbox", policy.lease_seconds)
     claim = claimer.claim(store, 10_000)
     if claim is None:
-        return claimer.made_way
+        return claimer.only_held_rows
     batch = Batch(claim, destination)
     if batch.fail_if_it_crashed_alone():
         pass

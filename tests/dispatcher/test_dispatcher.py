@@ -16,7 +16,7 @@ from django.utils import timezone
 from dirthara_messaging import outbox, publish
 from dirthara_messaging.conf import Policy
 from dirthara_messaging.dispatcher.batch_size import BatchSize
-from dirthara_messaging.store import Store, choice, wakeup
+from dirthara_messaging.store import Store, ordering, wakeup
 from dirthara_messaging.testing.factories import OutboxMessageFactory
 from dirthara_messaging.transports import Transport
 from tests.support.outbox import commit, effects, rows, wait_for_deliveries
@@ -132,8 +132,8 @@ def test_the_batch_size_grows_for_a_distant_pipeline():
 
 
 def test_a_claim_is_bounded_by_bytes():
-    taken = choice.choose([(row_id, None, 850_000, 0, "") for row_id in range(500)], [], 500, ()).taken
-    assert choice.MAX_BATCH_BYTES <= len(taken) * 850_000 < choice.MAX_BATCH_BYTES + 850_000
+    taken = ordering.choose([(row_id, None, 850_000, 0, "") for row_id in range(500)], ordering.Lanes(), 500).taken
+    assert ordering.MAX_BATCH_BYTES <= len(taken) * 850_000 < ordering.MAX_BATCH_BYTES + 850_000
 
 
 def test_the_death_of_any_thread_ends_the_process(monkeypatch):

@@ -11,7 +11,7 @@ from django.db import connection
 
 from dirthara_messaging.registry import get_catalog
 from dirthara_messaging.schema import MESSAGE_TABLE, Phase
-from dirthara_messaging.store import Store, claim
+from dirthara_messaging.store import Store, bookmarks
 from dirthara_messaging.store.claim import Claimer
 from dirthara_messaging.store.due import Scope
 from dirthara_messaging.store.prune import PRUNE_BATCH
@@ -100,7 +100,7 @@ def test_statistics_from_a_tiny_table_do_not_widen_a_claim(rows_when_analyzed):
 @pytest.mark.parametrize("size", [20_000, pytest.param(200_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("keys", [0, 1, 100])
 def test_an_old_snapshot_does_not_slow_claims(monkeypatch, size, keys):
-    monkeypatch.setattr(claim, "RESCAN_SECONDS", 3_600)
+    monkeypatch.setattr(bookmarks.ClaimBookmark, "RESCAN_SECONDS", 3_600)
     commit([Parcel(0), Parcel(1)], key="blocked")
     rows.filter(pk=rows.earliest("id").pk).update(phase=Phase.FAILED)
     claimer, store = new_claimer(), Store(connection)
@@ -119,7 +119,7 @@ def test_an_old_snapshot_does_not_slow_claims(monkeypatch, size, keys):
 @pytest.mark.parametrize(("seconds", "gap"), [(0, 2), (1, 22), (10, 41)])
 def test_rescans_that_take_long_are_made_less_often(monkeypatch, seconds, gap):
     clock, rescans = SimpleNamespace(now=0.0), []
-    monkeypatch.setattr(claim, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(bookmarks, "monotonic", lambda: clock.now)
 
     class SlowStore(Store):
         def rows(self, sql, params=()):

@@ -13,7 +13,8 @@ from hypothesis.stateful import (
 )
 
 from dirthara_messaging.exceptions import ConnectionLost, dotted
-from dirthara_messaging.store import Store, floors, repair
+from dirthara_messaging.store import Store, repair
+from dirthara_messaging.store.bookmarks import LaneBookmarks
 from dirthara_messaging.store.claim import Claimer
 from dirthara_messaging.store.due import Scope
 from dirthara_messaging.store.prune import Expired, prune_batch
@@ -59,7 +60,7 @@ class Machine(RuleBasedStateMachine):
 
     def _claim(self, worker, limit, after=None):
         model, claimer = self.model, self.claimers[worker]
-        while not (claim := claimer.claim(self.store, limit, after=after)) and claimer.made_way:
+        while not (claim := claimer.claim(self.store, limit, after=after)) and claimer.only_held_rows:
             pass
         # A claim may clear the expired lease of a row that has to wait for another.
         for row_id in rows.pending().values_list("id", flat=True):
@@ -125,6 +126,7 @@ class Machine(RuleBasedStateMachine):
             keep=keep,
         )
         assert settlement.delivered == self.model.settle(claim.token, outcomes, keep)
+        self.claimers[0].settled_token = claim.token
 
     @with_claims
     @rule(data=st.data())
@@ -187,6 +189,6 @@ class Machine(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("examples", [15, pytest.param(150, marks=pytest.mark.slow)])
 def test_the_store_behaves_as_the_model_does(transactional_db, monkeypatch, examples):
-    monkeypatch.setattr(floors, "ROWS_PER_PROOF", 1)
+    monkeypatch.setattr(LaneBookmarks, "ROWS_PER_CHECK", 1)
     options = {"deadline": None, "derandomize": True, "suppress_health_check": list(HealthCheck)}
     run_state_machine_as_test(Machine, settings=settings(max_examples=examples, stateful_step_count=40, **options))

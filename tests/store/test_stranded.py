@@ -99,12 +99,12 @@ def woken():
     return list(rows.filter(phase=Phase.READY).values_list("id", flat=True))
 
 
-def test_the_first_look_finds_a_row_anywhere_in_a_long_queue(long_queue):
+def test_the_first_check_finds_a_row_anywhere_in_a_long_queue(long_queue):
     row_id = strand(500)
     assert (new_finder().wake(), woken()) == ({"remote"}, [row_id])
 
 
-def test_later_looks_check_each_known_key_but_read_only_some_of_the_rows(long_queue):
+def test_later_checks_cover_each_known_key_but_read_only_some_of_the_rows(long_queue):
     head, behind = strand(700), strand(701)
     rows.filter(id__in=[head, behind]).update(lane=1)
     rows.filter(id=head).update(phase=Phase.FAILED)
@@ -118,20 +118,20 @@ def test_later_looks_check_each_known_key_but_read_only_some_of_the_rows(long_qu
         finder.wake()
 
     assert sorted(woken()) == [behind, newest]
-    assert sum("LIMIT 10" in query["sql"] for query in queries) == stranded.PAGES_PER_LOOK + 4
+    assert sum("LIMIT 10" in query["sql"] for query in queries) == stranded.OLD_PAGES_PER_CHECK + 4
 
 
-def test_later_looks_come_round_to_every_row(long_queue):
+def test_later_checks_come_round_to_every_row(long_queue):
     finder = new_finder()
     finder.wake()
     row_id = strand(900)
-    for _ in range(100 // stranded.PAGES_PER_LOOK + 1):
+    for _ in range(100 // stranded.OLD_PAGES_PER_CHECK + 1):
         finder.wake()
     assert woken() == [row_id]
 
 
 @pytest.mark.only_on("sqlite")
-def test_a_look_that_finds_nothing_takes_no_write_lock(long_queue):
+def test_a_check_that_finds_nothing_takes_no_write_lock(long_queue):
     with closing(connection.copy()) as writer, writer.cursor() as cursor:
         cursor.execute("BEGIN IMMEDIATE")
         assert not new_finder().wake()

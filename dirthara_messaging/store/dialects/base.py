@@ -60,8 +60,8 @@ class Dialect(ABC):
     skip_locked = " FOR UPDATE SKIP LOCKED"
     ignore_conflict = " ON CONFLICT DO NOTHING"
     delete = f"DELETE FROM {MESSAGE_TABLE}"
-    # Further columns, whose values change when ids may have begun again.
-    era = ""
+    # Further columns to select, whose values change when the table may have started to use old ids again.
+    generation = ""
     locks_past_range = False
     has_returning = False
     has_one_writer = False
@@ -134,27 +134,27 @@ class Dialect(ABC):
         """A condition and an order that read the rows with one value by id, through that column's index."""
         return f"{column} = %s", ("id",)
 
-    def lane_fronts(
+    def select_lanes(
         self,
         columns: str,
         params: Sequence[object],
         destination: str,
         depths: Mapping[int, int],
-        floors: Mapping[int, int],
-        only: str,
+        starts: Mapping[int, int],
+        condition: str,
     ) -> Iterable[tuple[str, list[object]]]:
-        """Statements that together read the first `depth` rows of each lane, which has none below its floor."""
+        """Statements that together read the first `depth` rows of each lane. A lane has no row below its start."""
         lanes = iter(depths.items())
         while chunk := list(islice(lanes, 100)):
             selects = (
                 f"SELECT * FROM (SELECT {columns} FROM {self.table(LANE_INDEX)} WHERE lane = {lane}"
-                f" AND destination = %s AND in_order = TRUE{only} ORDER BY id LIMIT {depth}) front"
+                f" AND destination = %s AND in_order = TRUE{condition} ORDER BY id LIMIT {depth}) first_rows"
                 for lane, depth in chunk
             )
             yield " UNION ALL ".join(selects), [*params, destination] * len(chunk)
 
     def open_writers(self, connection: Connection) -> Writers | None:
-        """None where the database does not tell, and so no lane gets a floor."""
+        """None where the database does not tell, and so no lane gets a bookmark."""
         return None
 
     def insert(

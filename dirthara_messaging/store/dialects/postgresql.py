@@ -38,7 +38,7 @@ def _can_copy(connection: Connection) -> bool:
 class PostgreSQL(Dialect):
     now = "statement_timestamp()"
     message_id = "message_id::text"
-    era = f", pg_postmaster_start_time()::text, pg_relation_filenode('{MESSAGE_TABLE}')"
+    generation = f", pg_postmaster_start_time()::text, pg_relation_filenode('{MESSAGE_TABLE}')"
     has_returning = True
     has_notify = True
 
@@ -79,22 +79,22 @@ class PostgreSQL(Dialect):
         # It takes no hints, and for `column = value ORDER BY id` it may walk the primary key.
         return f"{column} = ANY(ARRAY[%s])", (column, "id")
 
-    def lane_fronts(
+    def select_lanes(
         self,
         columns: str,
         params: Sequence[object],
         destination: str,
         depths: Mapping[int, int],
-        floors: Mapping[int, int],
-        only: str,
+        starts: Mapping[int, int],
+        condition: str,
     ) -> Iterable[tuple[str, list[object]]]:
         # With `in_order = TRUE ORDER BY id` the planner may walk the primary key instead.
-        starts = _array([floors.get(lane, 0) for lane in depths])
+        first_ids = _array([starts.get(lane, 0) for lane in depths])
         yield (
-            f"SELECT front.* FROM unnest({_array(depths)}, {_array(depths.values())}, {starts})"
+            f"SELECT first_rows.* FROM unnest({_array(depths)}, {_array(depths.values())}, {first_ids})"
             " wanted(number, depth, start),"
             f" LATERAL (SELECT {columns} FROM {MESSAGE_TABLE} WHERE lane = number AND destination = %s"
-            f" AND (in_order, id) >= (TRUE, start){only} ORDER BY in_order, id LIMIT depth) front",
+            f" AND (in_order, id) >= (TRUE, start){condition} ORDER BY in_order, id LIMIT depth) first_rows",
             [*params, destination],
         )
 

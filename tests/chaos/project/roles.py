@@ -12,7 +12,8 @@ from django.db.models import F
 from dirthara_messaging import outbox
 from dirthara_messaging.dispatcher.settler import Settler
 from dirthara_messaging.models import OutboxMessage
-from dirthara_messaging.store import Store, floors, repair
+from dirthara_messaging.store import Store, repair
+from dirthara_messaging.store.bookmarks import LaneBookmarks
 
 from . import journal, mischief
 from .messages import BY_DESTINATION
@@ -29,8 +30,8 @@ def dispatch(folder, trap, sabotage):
         settle(settler, batch, in_background=in_background)
 
     Settler.settle = settle_and_note
-    # No dispatcher here lives to see the usual number, and lanes would never get a floor.
-    floors.ROWS_PER_PROOF = 10
+    # No dispatcher here lives to see the usual number, and lanes would never get a bookmark.
+    LaneBookmarks.ROWS_PER_CHECK = 10
     if sabotage:
         sabotage()
     call_command("outbox_dispatch")

@@ -1,6 +1,7 @@
 """Rows that come in ahead of one that is under way wait for it, however many they are."""
 
 import pytest
+from django.core.management import call_command
 from django.db import connection
 
 from dirthara_messaging.store import Store, repair
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.django_db(transaction=True)
 
 def claim(limit):
     claimer = Claimer(Scope("remote"), "tests", "worker", 30)
-    while not (taken := claimer.claim(Store(connection), limit)) and claimer.made_way:
+    while not (taken := claimer.claim(Store(connection), limit)) and claimer.only_held_rows:
         pass
     return taken
 
@@ -58,3 +59,13 @@ def test_a_row_that_commits_late_waits():
     assert claim(500) is None
     deliver(running)
     assert claim(500).ids == [rows.earliest("id").id]
+
+
+def test_a_worker_does_not_look_up_the_rows_that_it_has_settled(broker, configure, monkeypatch):
+    statements, read = [], Store.rows
+    monkeypatch.setattr(Store, "rows", lambda store, sql, params=(): statements.append(sql) or read(store, sql, params))
+    configure(BATCH_SIZE=1, CONCURRENCY=1)
+    commit(map(Parcel, range(3)), key="k")
+    call_command("outbox_dispatch", once=True, verbosity=0)
+    assert broker.numbers == [0, 1, 2]
+    assert not [sql for sql in statements if sql.startswith("SELECT lease_token, lane")]

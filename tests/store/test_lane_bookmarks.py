@@ -6,7 +6,8 @@ import pytest
 from django.db import connection
 
 from dirthara_messaging.schema import MESSAGE_TABLE, Phase
-from dirthara_messaging.store import Store, floors, repair
+from dirthara_messaging.store import Store, repair
+from dirthara_messaging.store.bookmarks import LaneBookmarks
 from dirthara_messaging.store.claim import Claimer
 from dirthara_messaging.store.due import Scope
 from dirthara_messaging.store.settle import Failure, settle
@@ -18,12 +19,12 @@ pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.only_on("post
 
 @pytest.fixture
 def claimer(monkeypatch):
-    monkeypatch.setattr(floors, "ROWS_PER_PROOF", 1)
+    monkeypatch.setattr(LaneBookmarks, "ROWS_PER_CHECK", 1)
     return Claimer(Scope("remote"), "tests", "worker", 30)
 
 
 def deliver_some(claimer):
-    """One at a time, so that the floor has many chances to rise. Returns the last one."""
+    """One at a time, so that the bookmark has many chances to rise. Returns the last one."""
     for number in range(6):
         commit([Parcel(number)], key="k")
         claim = claimer.claim(Store(connection), 10)
@@ -45,13 +46,13 @@ def assert_the_key_is_held(claimer):
 def test_a_row_that_commits_late(claimer):
     assert deliver_some(claimer)
     with open_publisher(Parcel(-1), key="k"):
-        floor = deliver_some(claimer)
-    assert floor <= rows.pending().get().id
+        bookmark = deliver_some(claimer)
+    assert bookmark <= rows.pending().get().id
     fail_the_head_elsewhere()
     assert_the_key_is_held(claimer)
 
 
-def test_the_floor_rises_although_some_publisher_is_always_open(claimer):
+def test_the_bookmark_rises_although_some_publisher_is_always_open(claimer):
     with ExitStack() as first:
         first.enter_context(open_publisher(Parcel(-1), key="k"))
         assert not deliver_some(claimer)
@@ -68,12 +69,12 @@ def test_a_row_that_is_replayed(claimer):
 
 
 def test_a_row_of_a_table_whose_ids_began_again(claimer):
-    floor = deliver_some(claimer)
-    assert floor > 1
+    bookmark = deliver_some(claimer)
+    assert bookmark > 1
     Store(connection).run(f"TRUNCATE {MESSAGE_TABLE} RESTART IDENTITY")
     commit([Parcel(0)], key="k")
     fail_the_head_elsewhere()
-    Store(connection).run(f"ALTER TABLE {MESSAGE_TABLE} ALTER id RESTART {floor + 100}")
+    Store(connection).run(f"ALTER TABLE {MESSAGE_TABLE} ALTER id RESTART {bookmark + 100}")
     assert_the_key_is_held(claimer)
 
 

@@ -13,7 +13,8 @@ from dirthara_messaging import operations
 from dirthara_messaging.dispatcher import Dispatcher
 from dirthara_messaging.registry import get_catalog
 from dirthara_messaging.schema import Phase
-from dirthara_messaging.store import Store, horizons
+from dirthara_messaging.store import Store, bookmarks
+from dirthara_messaging.store.bookmarks import FullSearch
 from dirthara_messaging.store.claim import Claimer
 from dirthara_messaging.store.due import Scope, having_rows
 from dirthara_messaging.store.settle import settle
@@ -38,14 +39,14 @@ def searches_take(monkeypatch):
     """Set the seconds that a full search, and one that passes nothing, seem to take."""
 
     def searches_take(full, empty):
-        monkeypatch.setattr(horizons, "perf_counter", accumulate(cycle([0, full, 0, empty])).__next__)
+        monkeypatch.setattr(bookmarks, "perf_counter", accumulate(cycle([0, full, 0, empty])).__next__)
 
     return searches_take
 
 
 def search_until_slow(scope):
-    finder = horizons.Horizons([scope])
-    wait_until(lambda: finder.search(Store(connection)) and scope.horizon.start, timeout=10)
+    full_search = FullSearch([scope])
+    wait_until(lambda: full_search.run(Store(connection)) and scope.bookmark.start, timeout=10)
 
 
 def cost_of_a_message(claimer, key=None):
@@ -68,9 +69,9 @@ def test_rows_of_an_unknown_name_add_nothing_to_a_messages_cost(scope):
     claimer = Claimer(scope, "tests", "worker", 30)
     alone = cost_of_a_message(claimer)
     fill(50_000, "due", name="newer.Parcel", age=10)
-    without_horizon = cost_of_a_message(claimer)
+    without_bookmark = cost_of_a_message(claimer)
     search_until_slow(scope)
-    assert cost_of_a_message(claimer) <= 3 * alone + 10 < without_horizon / 10
+    assert cost_of_a_message(claimer) <= 3 * alone + 10 < without_bookmark / 10
 
 
 @pytest.mark.only_on("postgresql")
@@ -93,19 +94,19 @@ def test_an_old_snapshot_adds_nothing_to_a_messages_cost_at_low_traffic(scope, k
     [(0.0005, 0.0005, [5] * 6), (0.05, 0.045, [5] * 6), (0.006, 0, [2, 4, 6, 6, 6, 6]), (1, 0, [2, 4, 8, 16, 25, 25])],
     ids=["quick", "a distant server", "slow", "very slow"],
 )
-def test_only_slow_searches_set_a_horizon_and_they_grow_rare_by_steps(scope, searches_take, full, empty, pauses):
+def test_only_slow_searches_set_a_bookmark_and_they_grow_rare_by_steps(scope, searches_take, full, empty, pauses):
     searches_take(full, empty)
-    finder = horizons.Horizons([scope])
-    assert [finder.search(Store(connection)) for _ in pauses] == pytest.approx(pauses)
-    assert (scope.horizon.start is None) == (pauses[0] == horizons.USUAL_PAUSE_SECONDS)
+    full_search = FullSearch([scope])
+    assert [full_search.run(Store(connection)) for _ in pauses] == pytest.approx(pauses)
+    assert (scope.bookmark.start is None) == (pauses[0] == FullSearch.USUAL_PAUSE_SECONDS)
 
 
-def test_a_row_behind_the_horizon_goes_after_the_next_search_and_a_leased_one_stays_in_sight(scope, searches_take):
+def test_a_row_behind_the_bookmark_goes_after_the_next_search_and_a_leased_one_stays_in_sight(scope, searches_take):
     searches_take(1, 0)
-    finder, store = horizons.Horizons([scope]), Store(connection)
-    finder.search(store)
+    full_search, store = FullSearch([scope]), Store(connection)
+    full_search.run(store)
     row = old_row(processing=True)
-    finder.search(store)
+    full_search.run(store)
     rows.update(lease_token=None, lease_until=None, claims=0)
     assert Claimer(scope, "tests", "worker", 30).claim(store, 10).ids == [row.id]
 
@@ -114,20 +115,18 @@ def test_a_search_that_began_before_rows_were_woken_hides_none(scope, searches_t
     class WakingStore(Store):
         def rows(self, sql, params=()):
             found = super().rows(sql, params)
-            scope.horizon.drop()
+            scope.bookmark.clear()
             return found
 
     searches_take(1, 0)
-    horizons.Horizons([scope]).search(WakingStore(connection))
-    assert scope.horizon.start is None
+    FullSearch([scope]).run(WakingStore(connection))
+    assert scope.bookmark.start is None
 
 
 def test_a_running_dispatcher_passes_unknown_rows_and_still_sees_rows_that_it_wakes(broker, configure, monkeypatch):
     configure(BATCH_SIZE=1)
-    monkeypatch.setattr(horizons, "SLOW_SECONDS", -1_000)
-    monkeypatch.setattr(
-        horizons.Horizons, "search", lambda self, store, search=horizons.Horizons.search: search(self, store) + 600
-    )
+    monkeypatch.setattr(FullSearch, "SLOW_SECONDS", -1_000)
+    monkeypatch.setattr(FullSearch, "run", lambda self, store, search=FullSearch.run: search(self, store) + 600)
     OutboxMessageFactory(name="newer.Job", due_at=timezone.now() - timedelta(days=2))
     first = OutboxMessageFactory(message=Job(0), key="k", failed=True)
     for number in (1, 2):
@@ -136,7 +135,7 @@ def test_a_running_dispatcher_passes_unknown_rows_and_still_sees_rows_that_it_wa
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(dispatcher.run)
         try:
-            wait_until(lambda: dispatcher._groups[0].scope.horizon.start)
+            wait_until(lambda: dispatcher._groups[0].scope.bookmark.start)
             operations.retry(rows.filter(id=first.id))
             wait_for_deliveries(3, timeout=10)
         finally:
