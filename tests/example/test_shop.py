@@ -15,7 +15,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import log_in, page  # noqa: F401
+from tests.support.browser import log_in
 from tests.support.processes import ROOT
 from tests.support.servers import free_port
 from tests.support.waiting import wait_until
@@ -148,7 +148,7 @@ def order_tea(page, quantity):
 
 
 @pytest.mark.service("browser")
-def test_one_form_places_one_order_however_it_is_sent_again(shop, site, page):  # noqa: F811
+def test_one_form_places_one_order_however_it_is_sent_again(shop, site, page):
     # A route turns the browser's cache off, so Back has to fetch the form again.
     page.route("**", lambda route: route.continue_())
     page.goto(site)
@@ -191,7 +191,7 @@ def test_one_form_places_one_order_however_it_is_sent_again(shop, site, page):  
 
 @pytest.mark.service("browser")
 @pytest.mark.parametrize("site", [[]], indirect=True, ids=["reloading"])
-def test_editing_the_code_under_runserver_signs_nobody_out(shop, site, page):  # noqa: F811
+def test_editing_the_code_under_runserver_signs_nobody_out(shop, site, page):
     shop.run("createsuperuser", "--noinput", "--username=ann", "--email=", DJANGO_SUPERUSER_PASSWORD="secret")
     log_in(page, site, "ann", "secret")
     models = shop.folder / "example_project/shop/models.py"
