@@ -49,10 +49,7 @@ class TransactionGuard:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if os.getpid() != self._pid:
-            # A child of os.fork() has left the handler. What follows is its parent's work.
-            code = error.code or 0 if isinstance(error, SystemExit) else int(error is not None)
-            os._exit(code if isinstance(code, int) else 1)
+        self._end_child(error)
         self.longest_pause = max(self.longest_pause, time.monotonic() - self._last_statement_at)
         compat.execute_wrappers(self.connection).remove(self._execute)
         if self._is_outermost:
@@ -61,6 +58,7 @@ class TransactionGuard:
                 forks.protected.discard(self.connection)
 
     def check(self) -> None:
+        self._end_child(None)
         if self.connection.get_rollback() or (self._dialect and self._dialect.is_aborted(self._driver)):
             raise self._broken()
         if self._has_begun and not self._is_open():
@@ -72,6 +70,12 @@ class TransactionGuard:
                 if not compat.is_usable(self.connection):
                     raise
                 raise self._ended() from None
+
+    def _end_child(self, error: BaseException | None) -> None:
+        """A child of os.fork() that leaves the handler must not go on with its parent's work."""
+        if os.getpid() != self._pid:
+            code = error.code or 0 if isinstance(error, SystemExit) else int(error is not None)
+            os._exit(code if isinstance(code, int) else 1)
 
     def _execute(self, execute: Callable[..., Any], *arguments: object) -> Any:
         if self._has_begun and not self._is_open():
