@@ -8,10 +8,11 @@ from django.utils.translation import gettext as _
 from ..correlation import CAUSATION_ID
 from ..destinations import destination_for
 from ..exceptions import InvalidOption
-from ..models import OutboxDestination, State
+from ..models import OutboxDestination
 from ..operations import parse_id
 from ..operations.browse import SITUATIONS, Reader, Row, for_lists, place_in_key, situation_of
 from ..registry import get_catalog
+from ..store.states import State
 from ..text import printable
 from .display import Figure, Mention, exact, indented, lines, relative
 from .links import Links

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from django.contrib import admin
 from django.utils.translation import gettext_lazy as _
 
-from ..models import State
 from ..operations.browse import SITUATIONS
 from ..registry import get_catalog
 from ..store.databases import outbox_aliases
+from ..store.states import MAIN_STATES
 from ..text import printable
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class StateFilter(Choices):
 
     def choices(self, changelist: Any) -> Iterator[Any]:
         for choice in super().choices(changelist):
-            yield choice | {"is_part": choice["value"] not in ("", "blocking", *State.values)}
+            yield choice | {"is_part": choice["value"] not in ("", "blocking", *MAIN_STATES)}
 
 
 class DestinationFilter(Choices):

@@ -8,11 +8,11 @@ from django.core.management.base import CommandParser
 
 from ..conf.problems import suggest
 from ..exceptions import InvalidOption, dotted
-from ..models import State
 from ..operations import Filters, parse_id, parse_time
 from ..registry import get_catalog
 from ..schema import NO_RECEIVER, PROJECTION_PREFIX, Phase
 from ..store import Store, stats
+from ..store.states import State
 from .output import OperatorCommand
 
 MAX_IDS = 10_000

@@ -1,5 +1,5 @@
 from .destination import OutboxDestination
 from .idempotency import IdempotencyRecord
-from .message import OutboxMessage, OutboxMessageQuerySet, State
+from .message import OutboxMessage, OutboxMessageQuerySet
 
-__all__ = ["IdempotencyRecord", "OutboxDestination", "OutboxMessage", "OutboxMessageQuerySet", "State"]
+__all__ = ["IdempotencyRecord", "OutboxDestination", "OutboxMessage", "OutboxMessageQuerySet"]

@@ -5,6 +5,7 @@ from django.utils.translation import gettext_lazy as _
 
 from .. import schema
 from ..schema import Phase
+from ..store.states import State, main_state
 from .fields import (
     EmptyText,
     ExactCharField,
@@ -17,28 +18,21 @@ from .fields import (
 )
 
 
-class State(models.TextChoices):
-    PENDING = "pending", _("Pending")
-    PROCESSING = "processing", _("Processing")
-    DELIVERED = "delivered", _("Delivered")
-    FAILED = "failed", _("Failed")
-
-
 class OutboxMessageQuerySet(models.QuerySet["OutboxMessage"]):
-    """The four states partition the table."""
+    """Every row is in exactly one of these four states."""
 
     def pending(self) -> Self:
-        """Due, delayed, retrying and held rows."""
-        return self.filter(phase__in=[Phase.READY, Phase.HELD], lease_token=None)
+        """Due, scheduled and held rows."""
+        return self.filter(State.PENDING.condition())
 
     def processing(self) -> Self:
-        return self.filter(phase=Phase.READY, lease_token__isnull=False)
+        return self.filter(State.PROCESSING.condition())
 
     def delivered(self) -> Self:
-        return self.filter(phase=Phase.DELIVERED)
+        return self.filter(State.DELIVERED.condition())
 
     def failed(self) -> Self:
-        return self.filter(phase=Phase.FAILED)
+        return self.filter(State.FAILED.condition())
 
 
 class OutboxMessage(models.Model):
@@ -106,8 +100,4 @@ class OutboxMessage(models.Model):
 
     @property
     def state(self) -> State:
-        if self.phase == Phase.DELIVERED:
-            return State.DELIVERED
-        if self.phase == Phase.FAILED:
-            return State.FAILED
-        return State.PENDING if self.lease_token is None else State.PROCESSING
+        return main_state(self)

@@ -15,8 +15,9 @@ from django.utils import timezone
 from django.utils.dateparse import parse_datetime
 
 from ..exceptions import InvalidOption
-from ..models import OutboxMessageQuerySet, State
+from ..models import OutboxMessageQuerySet
 from ..schema import MAX_CORRELATION_LENGTH, lane_of
+from ..store.states import State
 from ..text import printable
 
 _NOTHING = Q(pk__in=[])

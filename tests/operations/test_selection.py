@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dirthara_messaging.exceptions import InvalidOption
-from dirthara_messaging.models import State
 from dirthara_messaging.operations import Filters, parse_id, parse_time
+from dirthara_messaging.store.states import State
 from dirthara_messaging.testing.factories import OutboxMessageFactory
 from tests.support.outbox import rows
 

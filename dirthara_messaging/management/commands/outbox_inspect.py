@@ -6,14 +6,15 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 
 from ...conf import values
-from ...models import OutboxMessage, OutboxMessageQuerySet, State
+from ...models import OutboxMessage, OutboxMessageQuerySet
 from ...operations import Filters, browse
 from ...schema import Phase
+from ...store.states import MAIN_STATES, State
 from ...text import indented_json
 from ..filters import add_filter_arguments, read_filters, read_state
 from ..output import NEEDS_ATTENTION, OperatorCommand, counted, local_time, shortened, table
 
-STATES = ("all", *State.values)
+STATES = ("all", *MAIN_STATES)
 DEFAULT_LIMIT = 20
 MAX_LIMIT = 100_000
 # Each may hold a megabyte.

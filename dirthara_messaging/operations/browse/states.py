@@ -11,9 +11,10 @@ from django.db.models.expressions import RawSQL
 from django.utils.translation import gettext_lazy as _
 
 from ...destinations import all_destinations
-from ...models import OutboxMessage, State
+from ...models import OutboxMessage
 from ...registry import get_catalog
 from ...schema import Phase
+from ...store.states import State
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
