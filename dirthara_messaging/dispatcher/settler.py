@@ -1,4 +1,9 @@
-"""Settle one worker's batches, in order: at once, or behind its back while it claims and sends the next."""
+"""Write the outcomes of one worker's batches, in order.
+
+A large batch that a transport took whole is settled on another thread, while the worker claims and sends the next.
+The database then does both at once, which makes a drain about a third faster. The next claim is told about that
+batch, so that its rows hold up no key. A crash can therefore repeat two batches at a remote receiver.
+"""
 
 import threading
 from functools import partial
@@ -10,6 +15,8 @@ from ..store import Store
 from .database import Database
 from .outage import Outage
 
+# From this size on, settling a batch takes long enough to be worth a thread.
+_BACKGROUND_ROWS = 50
 # When the settling and the next claim reach a nearby server at the same instant, its two processes are often woken on
 # one core and take turns. A head start made the drain about an eighth faster on two cores.
 _HEAD_START_SECONDS = 0.0003
@@ -20,20 +27,25 @@ class Settler:
         self.database = database
         self.outage = outage
         # The batch that is being settled in the background. All of its rows were delivered.
-        self.behind: Batch | None = None
+        self.in_background: Batch | None = None
         # Rows that were split from the batch under way, and are being settled.
         self.parts: list[Batch] = []
         self._thread: threading.Thread | None = None
         self._woke_rows = False
 
-    def settle(self, batch: Batch, *, in_background: bool) -> None:
+    def settle(self, batch: Batch) -> None:
         self._join()
-        if in_background:
-            self.behind = batch
-            self._thread = self.database.runtime.spawn("outbox settle", partial(self._settle, batch))
-            self._thread.join(_HEAD_START_SECONDS)
+        is_large_and_whole = len(batch.delivered) == len(batch.claim.ids) >= _BACKGROUND_ROWS
+        # A handler's own commit takes far longer than its share of the settling. SQLite does one thing at a time.
+        if is_large_and_whole and not batch.destination.is_transactional and not self.database.dialect.has_one_writer:
+            self._settle_in_background(batch)
         else:
             self._settle(batch)
+
+    def _settle_in_background(self, batch: Batch) -> None:
+        self.in_background = batch
+        self._thread = self.database.runtime.spawn("outbox settle", partial(self._settle, batch))
+        self._thread.join(_HEAD_START_SECONDS)
 
     def settle_part(self, part: Batch) -> None:
         self.parts.append(part)
@@ -72,8 +84,8 @@ class Settler:
         self.report(batch)
         for reported in batch.errors.values():
             _drop_frames(reported)
-        if batch is self.behind:
-            self.behind = None
+        if batch is self.in_background:
+            self.in_background = None
 
     def report(self, batch: Batch) -> None:
         settlement = batch.settlement

@@ -19,8 +19,6 @@ from .settler import Settler
 
 logger = logging.getLogger("dirthara_messaging")
 
-# From this size on, settling a batch takes long enough to be worth a thread.
-_OVERLAP_ROWS = 50
 _SLOW_SEND_SECONDS = 1.0
 
 
@@ -33,15 +31,13 @@ class Worker:
         self.claimer = claimer
         self.batch_size = BatchSize(destination.policy, pipelined=destination.is_pipelined)
         self.settler = Settler(database, outage)
-        # A handler's own commit dwarfs its share of the settling, and SQLite does one thing at a time.
-        self._overlaps = not destination.is_transactional and not database.dialect.has_one_writer
         self.handler_store: Store | None = None
         self._batch: Batch | None = None
 
     @property
     def batches(self) -> list[Batch]:
         """Those not yet settled, for the threads that renew leases and watch for overruns."""
-        return [batch for batch in (self._batch, self.settler.behind, *self.settler.parts) if batch]
+        return [batch for batch in (self._batch, self.settler.in_background, *self.settler.parts) if batch]
 
     def step(self, call_for_help: Callable[[], None]) -> bool:
         """Work one batch, and say whether to look for another at once."""
@@ -49,7 +45,7 @@ class Worker:
             self.runtime.trials.wait()
             with ExitStack() as stack:
                 if self.destination.is_transactional:
-                    # The connection comes first, so that no rows are hoarded while waiting for one.
+                    # The connection comes first, so that no claimed rows wait for one.
                     self.handler_store = stack.enter_context(self.database.handlers.borrow())
                 claim = self._claim(stack)
                 if claim is None:
@@ -76,12 +72,12 @@ class Worker:
         if self.settler.has_woken_rows():
             self.claimer.scope.bookmark.clear()
             self.claimer.rewind()
-        behind = self.settler.behind
+        unsettled = self.settler.in_background
         with self.database.claims.borrow() as store:
             if probing:
                 claim = outage.claim_probe(self.claimer, store)
             else:
-                claim = self.claimer.claim(store, self.batch_size.limit, after=behind.claim if behind else None)
+                claim = self.claimer.claim(store, self.batch_size.limit, after=unsettled.claim if unsettled else None)
         self.database.worked()
         if self.claimer.only_held_rows:
             self.runtime.count(progress=1)
@@ -103,9 +99,8 @@ class Worker:
         if batch.taken_over:
             return
         lost = batch.stopped_by and _database_error(batch.stopped_by)
-        complete = len(batch.delivered) == len(claim.ids)
-        self.settler.settle(batch, in_background=complete and self._overlaps and len(claim.ids) >= _OVERLAP_ROWS)
-        if complete and not self.settler.behind:
+        self.settler.settle(batch)
+        if len(batch.delivered) == len(claim.ids) and not self.settler.in_background:
             self.claimer.settled_token = claim.token
         if batch.answered < len(claim.ids):
             # The rest were released behind the position.

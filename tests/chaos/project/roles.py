@@ -22,14 +22,13 @@ from .models import KEYS, Entry, Key
 
 def dispatch(folder, trap, sabotage):
     mischief.trap = trap
-    settle = Settler.settle
+    settle = Settler._settle_in_background
 
-    def settle_and_note(settler, batch, *, in_background):
-        if in_background:
-            journal.append(folder / "overlaps", len(batch.delivered))
-        settle(settler, batch, in_background=in_background)
+    def settle_and_note(settler, batch):
+        journal.append(folder / "overlaps", len(batch.delivered))
+        settle(settler, batch)
 
-    Settler.settle = settle_and_note
+    Settler._settle_in_background = settle_and_note
     # No dispatcher here lives to see the usual number, and lanes would never get a bookmark.
     LaneBookmarks.ROWS_PER_CHECK = 10
     if sabotage:
