@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.support.servers import SERVERS
 
-from .checker import check
+from .checker import DELETED, DISCARDED, REPLAYED, check
 from .project import configuration, journal
 from .sabotage import SABOTAGES
 
@@ -22,6 +22,7 @@ def parse():
     add("--messages", type=int, default=100_000, help="Commit at least this many. Default: %(default)s.")
     add("--kills", type=int, default=200, help="Of dispatchers; other faults scale with it. Default: %(default)s.")
     add("--pauses", type=int, help="Of dispatchers. Default: a quarter as many as kills.")
+    add("--hangs", type=int, help="Of handlers, past SEND_TIMEOUT. Default: one for every 20 kills.")
     add("--seed", type=int, default=1)
     levels = ["read committed", "repeatable read", "serializable"]
     add("--isolation", choices=levels, type=str.lower, default=levels[0], help="Of the project's transactions.")
@@ -40,13 +41,14 @@ def main():
 
         conductor = Conductor(server, folder, options.seed, SABOTAGES.get(options.sabotage))
         pauses = options.kills // 4 if options.pauses is None else options.pauses
+        hangs = options.kills // 20 if options.hangs is None else options.hangs
         started = time.monotonic()
-        history = conductor.run(options.messages, options.kills, pauses)
+        history = conductor.run(options.messages, options.kills, pauses, hangs)
         seconds = time.monotonic() - started
 
     violations = check(history)
     retries = Counter(journal.read(folder / "retries"))
-    remote = [number for number, destination, _ in history.arrivals if destination != "local"]
+    remote = [number for number, _, _ in history.sends]
     figures = {
         "seconds": round(seconds),
         "messages committed": len(history.ledger),
@@ -54,6 +56,11 @@ def main():
         "messages for the local handler": sum(destination == "local" for _, destination, _ in history.ledger),
         "messages rolled back": len(history.rolled_back),
         **dict(sorted(conductor.faults.items())),
+        **conductor.mischief(),
+        **{
+            f"rows {kind} by the operator": sum(len(numbers) for done, numbers in history.deeds if done == kind)
+            for kind in (DELETED, DISCARDED, REPLAYED)
+        },
         "rows retried by the operator: failed by their receiver": retries.total() - retries["MessageAbandoned"],
         "rows retried by the operator: abandoned too often": retries["MessageAbandoned"],
         "batches settled while the next was under way": len(journal.read(folder / "overlaps")),

@@ -11,7 +11,8 @@ from django.db import connections
 
 class Child(multiprocessing.get_context("fork").Process):
     def __init__(self, log, seed, role, *arguments):
-        super().__init__(target=role, args=arguments, daemon=True)
+        # Not a daemon, which may have no children of its own.
+        super().__init__(target=role, args=arguments)
         self.log, self.seed = log, seed
         connections.close_all()
         self.start()

@@ -3,6 +3,7 @@
 The seed fixes the plan and each process's dice. The scheduler decides the rest, so no two runs are alike.
 """
 
+import json
 import random
 import signal
 import time
@@ -14,15 +15,16 @@ from multiprocessing import RawArray, RawValue
 from django.core.management import call_command
 from django.db import Error, connection
 
+from dirthara_messaging.dispatcher.supervisor import GRACE_SECONDS
 from dirthara_messaging.models import OutboxMessage
 from tests.support.sessions import end_other_sessions
 
 from .checker import History
 from .children import Child
-from .project import journal, roles
-from .project.configuration import LEASE_SECONDS
+from .project import habits, journal, operator, roles
+from .project.configuration import LEASE_SECONDS, SEND_TIMEOUT
 from .project.mischief import Moment, Trap
-from .project.models import KEYS, Effect, Entry, Key
+from .project.models import KEYS, Deed, Effect, Entry, Key
 
 PUBLISHERS = DISPATCHERS = 3
 # Publishers wait while this many rows do, so that the messages meet the faults instead of a calm ending.
@@ -48,11 +50,14 @@ class Conductor:
         # Child -> the exit codes that it was told to end with.
         self._doomed = {}
         self._paused_until, self._down_until = {}, {}
+        self._meddling = True
+        # When a fault was last seen that can hold up a handler which does not hang.
+        self._held_up_at = float("-inf")
 
-    def run(self, messages, kills, pauses):
+    def run(self, messages, kills, pauses, hangs):
         call_command("migrate", run_syncdb=True, verbosity=0)
         Key.objects.bulk_create(Key(pk=number + 1) for number in range(KEYS))
-        plan = self._plan(kills, pauses)
+        plan = self._plan(kills, pauses, hangs)
         try:
             self._start("operator", 0)
             for slot in range(DISPATCHERS):
@@ -64,6 +69,8 @@ class Conductor:
                 fault(*arguments)
                 self._wait("the publishers", lambda: sum(self._tallies) >= self._quota.value)
                 self._wait("the backlog to shrink", lambda: self._backlog() < MOST_BACKLOG)
+            if not self.sabotage:
+                self._wait_with_traffic("each kind of mischief", lambda: all(self.mischief().values()))
             self._drain()
         except Stuck as stuck:
             self.incidents.append(str(stuck))
@@ -72,11 +79,17 @@ class Conductor:
                 child.end()
         return self._history()
 
-    def _plan(self, kills, pauses):
+    def mischief(self):
+        """How often the handler and the operator did each thing that they can do on this database."""
+        done = Counter(journal.read(self.folder / "mischief"))
+        return {kind: done[kind] for kind in [*habits.habits(), *operator.KINDS]}
+
+    def _plan(self, kills, pauses, hangs):
         # None is a signal from outside, at no moment in particular.
         moments = [*Moment, None, Moment.HANDLER_COMMITTED, None]
         plan = [(self._kill, moment) for moment in islice(cycle(moments), kills)]
         plan += [(self._pause, moment) for moment in islice(cycle(moments), pauses)]
+        plan += [(self._hang,)] * hangs
         shares = {self._restart: 8, self._kill_publisher: 8, self._take_transport_down: 8}
         if self.server:
             shares |= {self._end_sessions: 8, self._crash_database: 40, self._restart_database: 40}
@@ -87,6 +100,9 @@ class Conductor:
         return plan
 
     def _drain(self):
+        self._meddling = False
+        self._children["operator", 0].end()
+        self._start("operator", 0)
         for slot in range(PUBLISHERS):
             self._children.pop(("publisher", slot)).end()
         self._wait("the outbox to drain", lambda: not (self._paused_until or self._down_until or self._backlog()))
@@ -97,12 +113,15 @@ class Conductor:
 
     def _history(self):
         transactions = journal.read(self.folder / "transactions")
-        effects = Effect.objects.order_by("id").values_list("number", "message_id")
+        unfinished = OutboxMessage.objects.exclude(pk__in=OutboxMessage.objects.delivered())
         return History(
             list(Entry.objects.order_by("id").values_list("number", "destination", "key")),
             {number for each in transactions for number in each["committed"]},
             {number for each in transactions for number in each["rolled_back"]},
-            journal.read(self.folder / "arrivals") + [(number, "local", name) for number, name in effects],
+            journal.read(self.folder / "arrivals"),
+            list(Effect.objects.order_by("id").values_list("number", "message_id", "call", "half")),
+            list(Deed.objects.order_by("id").values_list("kind", "numbers")),
+            [json.loads(row.payload)["number"] for row in unfinished],
         )
 
     # Faults
@@ -127,8 +146,8 @@ class Conductor:
         trap.signal, trap.passes, trap.moment = number, self.random.randrange(8), moment or 0
         deadline = time.monotonic() + (3 if moment else self.random.uniform(0, 0.2))
         while (trap.moment or not moment) and time.monotonic() < deadline:
-            if moment and sum(self._tallies) >= self._quota.value:
-                self._quota.value += 10
+            if moment:
+                self._keep_publishing()
             self._tick()
         self.faults["kills and pauses that hit a chosen moment of a delivery"] += bool(moment and not trap.moment)
         trap.moment = 0
@@ -143,6 +162,21 @@ class Conductor:
         # One is always left, to take over from the others.
         self._wait("two running dispatchers", lambda: len(running()) > 1)
         return running()[int(self.random.random() * len(running()))]
+
+    def _hang(self):
+        before = len(self._hung())
+        habits.hang_wanted.value = True
+        self._wait_with_traffic("a handler to hang", lambda: len(self._hung()) > before)
+        hung = [child for child in self._children.values() if child.pid in self._hung()[before:]]
+        self._doomed |= {child: {1} for child in hung}
+        if not self.server:
+            # It has the write lock until it is rolled back.
+            self._held_up_at = time.monotonic() + SEND_TIMEOUT
+        self._wait("a dispatcher with a hung handler to exit", lambda: not self._doomed.keys() & hung)
+        self.faults["handlers that hung until their dispatcher exited"] += len(hung)
+
+    def _hung(self):
+        return journal.read(self.folder / "hangs")
 
     def _restart(self):
         self._stop(self._children["dispatcher", self._pick_dispatcher()])
@@ -186,6 +220,7 @@ class Conductor:
         connection.close()
         end()
         self.server.start()
+        self._held_up_at = time.monotonic()
 
     def _hog_database(self):
         self._wait("paused dispatchers", lambda: not self._paused_until)
@@ -194,6 +229,7 @@ class Conductor:
             time.sleep(self.random.uniform(1, 2) * LEASE_SECONDS)
             cursor.execute("ROLLBACK")
             self.faults["times the write lock was held past a lease"] += 1
+        self._held_up_at = time.monotonic()
 
     # Housekeeping
 
@@ -204,7 +240,7 @@ class Conductor:
         elif role == "publisher":
             call = (roles.publish, self.folder, serial * 10**9, self._quota, self._tallies, slot)
         else:
-            call = (roles.operate, self.folder)
+            call = (roles.operate, self._meddling)
         self._children[role, slot] = Child(self.folder / f"{role}-{serial}.log", f"{self.seed}/{serial}", *call)
 
     def _tick(self):
@@ -215,16 +251,34 @@ class Conductor:
                 del self._down_until[flag]
                 flag.unlink()
         for child, until in list(self._paused_until.items()):
+            self._held_up_at = max(self._held_up_at, now)
             # It wakes to find its rows taken over, unless it froze with a lock that prevents that.
             if until < now and (until + (6 if self.server else 1.5) < now or not self._rows_held_by(child)):
                 del self._paused_until[child]
                 child.send_signal(signal.SIGCONT)
         for place, child in list(self._children.items()):
             if child.exitcode is not None:
-                if child.exitcode not in self._doomed.pop(child, ()):
-                    last_words = child.log.read_text().strip().rpartition("\n")[2]
-                    self.incidents.append(f"{child.log.stem} ended with {child.exitcode}: {last_words}")
+                self._judge_exit(child)
                 self._start(*place)
+
+    def _judge_exit(self, child):
+        if child.exitcode in self._doomed.pop(child, ()):
+            return
+        log = child.log.read_text().strip()
+        # It may use up its grace before it exits.
+        was_held_up = time.monotonic() < self._held_up_at + GRACE_SECONDS + SEND_TIMEOUT
+        if child.exitcode == 1 and "outlived SEND_TIMEOUT" in log and was_held_up:
+            self.faults["exits at SEND_TIMEOUT, held up by another fault"] += 1
+        else:
+            last_words = log.rpartition("\n")[2]
+            self.incidents.append(f"{child.log.stem} ended with {child.exitcode}: {last_words}")
+
+    def _keep_publishing(self):
+        if sum(self._tallies) >= self._quota.value:
+            self._quota.value += 10
+
+    def _wait_with_traffic(self, what, condition):
+        self._wait(what, lambda: condition() or self._keep_publishing())
 
     def _wait(self, what, condition):
         deadline = time.monotonic() + PATIENCE_SECONDS

@@ -27,16 +27,26 @@ def transaction():
     from django.db.transaction import atomic
 
     from dirthara_messaging.destinations.local import LocalDestination
+    from dirthara_messaging.store.guard import TransactionGuard
 
     run_handlers, transact = LocalDestination.handle, LocalDestination._transact
 
     def in_two_steps(delivery, store, claim, row_id, envelope):
-        with atomic():
+        with atomic(), TransactionGuard(store.connection, "The handler") as guard:
             run_handlers(delivery, store, envelope)
+            guard.check()
         transact(delivery, store, claim, row_id, envelope)
 
     patch.object(LocalDestination, "handle", lambda *_: None).start()
     patch.object(LocalDestination, "_transact", in_two_steps).start()
 
 
-SABOTAGES = {each.__name__: each for each in (fencing, ordering, transaction)}
+def guard():
+    """Nothing checks that the handler's transaction is still the one that began."""
+    from dirthara_messaging.store.guard import TransactionGuard
+
+    patch.object(TransactionGuard, "check", lambda guard: None).start()
+    patch.object(TransactionGuard, "_execute", lambda guard, execute, *rest: execute(*rest)).start()
+
+
+SABOTAGES = {each.__name__: each for each in (fencing, ordering, transaction, guard)}

@@ -12,6 +12,28 @@ from tests.support.servers import kind_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.service("private-db"), pytest.mark.django_db, pytest.mark.timeout(400)]
 
+MISCHIEF = [
+    "handlers that caught an error, with a savepoint",
+    "handlers that caught an error, without a savepoint",
+    "handlers that rolled their transaction back",
+    "handlers that closed connections",
+    "handlers that lost their connection",
+    "handlers that forked with multiprocessing",
+    "handlers that forked with os.fork",
+    "handlers that hung until their dispatcher exited",
+    "handlers that raised in an on_commit hook",
+    "deletions with the ORM",
+    "deletions with SQL",
+    "deletions of a key's failed first row",
+    "discards",
+    "replays of some rows",
+    "replays of a whole key",
+]
+DEADLOCKS = [
+    "handlers that caught a deadlock, with a savepoint",
+    "handlers that caught a deadlock, without a savepoint",
+]
+
 
 def run(*options):
     command = [sys.executable, "-m", "tests.chaos", kind_of(connection), *options]
@@ -22,19 +44,26 @@ def run(*options):
     return result.returncode, {name: int(figure.replace(",", "")) for name, figure in figures}
 
 
-def test_nothing_is_lost_reordered_or_applied_twice():
-    code, figures = run("--messages=6000", "--kills=12", "--pauses=6")
+def test_nothing_is_lost_half_applied_applied_twice_reordered_or_stuck():
+    code, figures = run("--messages=6000", "--kills=12", "--pauses=6", "--hangs=1")
 
     assert code == 0
     assert figures["messages committed"] >= 6000
     assert figures["messages rolled back"] > 0
     assert figures["dispatchers killed"] == 12
     assert figures["repeats at remote receivers (allowed)"] > 0
+    kinds = MISCHIEF if connection.vendor == "sqlite" else MISCHIEF + DEADLOCKS
+    assert [kind for kind in kinds if not figures.get(kind)] == []
 
 
 @pytest.mark.parametrize(
     ("sabotage", "kills", "pauses", "violation"),
-    [("fencing", 0, 14, "applied twice"), ("ordering", 2, 0, "reordered"), ("transaction", 14, 0, "applied twice")],
+    [
+        ("fencing", 0, 14, "applied twice"),
+        ("ordering", 2, 0, "reordered"),
+        ("transaction", 14, 0, "applied twice"),
+        ("guard", 0, 0, "half-applied"),
+    ],
 )
 def test_the_checker_catches_a_dispatcher_without_its(sabotage, kills, pauses, violation):
     options = ["--messages=3000", f"--kills={kills}", f"--pauses={pauses}", f"--sabotage={sabotage}"]

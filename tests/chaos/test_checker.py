@@ -1,10 +1,29 @@
 import pytest
 
-from .checker import History, check
+from .checker import DELETED, DISCARDED, REPLAYED, REPLAYED_WHOLE, History, check
 from .project import journal
 
 LEDGER = [(1, "remote", 7), (2, "remote", 7), (3, "remote", None), (4, "local", 7)]
 ONE, TWO, THREE, FOUR = (1, "remote", "a"), (2, "remote", "b"), (3, "remote", "c"), (4, "local", "d")
+
+# One key's messages for the handler, and one with no place in the order.
+JOBS = [(1, "local", 7), (2, "local", 7), (3, "local", 7), (4, "local", None)]
+
+
+def history(ledger, arrivals, committed=(), rolled_back=(), **more):
+    """Each arrival at "local" is a whole call of the handler."""
+    sends = [each for each in arrivals if each[1] != "local"]
+    calls = [(number, name, call) for call, (number, place, name) in enumerate(arrivals) if place == "local"]
+    writes = [(*call, half) for call in calls for half in (1, 2)]
+    return History(ledger, set(committed), set(rolled_back), sends, writes, **more)
+
+
+def violations_of(history):
+    return {kind: numbers for kind, numbers in check(history).items() if numbers}
+
+
+def handled(numbers, deeds):
+    return history(JOBS, [(number, "local", str(number)) for number in numbers], deeds=deeds)
 
 
 @pytest.mark.parametrize(
@@ -22,15 +41,92 @@ ONE, TWO, THREE, FOUR = (1, "remote", "a"), (2, "remote", "b"), (3, "remote", "c
     ],
 )
 def test_it_names_each_violation_and_allows_remote_repeats(arrivals, violations):
-    found = check(History(LEDGER, {1, 2}, {9}, arrivals))
-
-    assert {kind: numbers for kind, numbers in found.items() if numbers} == violations
+    assert violations_of(history(LEDGER, arrivals, {1, 2}, {9})) == violations
 
 
 def test_it_holds_the_ledger_to_what_the_publishers_saw():
-    found = check(History(LEDGER, {5}, {3}, [ONE, TWO, THREE, FOUR]))
+    found = check(history(LEDGER, [ONE, TWO, THREE, FOUR], {5}, {3}))
 
     assert (found["lost"], found["never committed"]) == ([5], [3])
+
+
+@pytest.mark.parametrize(
+    ("halves", "violations"),
+    [
+        ([("x", 1), ("x", 2)], {}),
+        ([("x", 1)], {"half-applied": [1]}),
+        ([("x", 2)], {"half-applied": [1]}),
+        ([("x", 1), ("y", 2)], {"half-applied": [1], "applied twice": [1]}),
+        ([("x", 2), ("y", 1), ("y", 2)], {"half-applied": [1], "applied twice": [1]}),
+    ],
+)
+def test_both_writes_must_come_from_one_call(halves, violations):
+    writes = [(1, "a", call, half) for call, half in halves]
+
+    assert violations_of(History(JOBS[:1], {1}, set(), [], writes)) == violations
+
+
+@pytest.mark.parametrize(
+    ("numbers", "deeds", "violations"),
+    [
+        ([2, 4], [(DELETED, [1]), (DISCARDED, [3])], {}),
+        ([3, 4], [(DELETED, [1])], {"lost": [2]}),
+        ([1, 2, 3, 4], [(DISCARDED, [2])], {"applied twice": [2]}),
+        ([3, 2, 4], [(DELETED, [1])], {"reordered": [2]}),
+        ([1, 2, 3, 4, 1, 1], [(REPLAYED, [1]), (REPLAYED, [1])], {}),
+        ([1, 2, 3, 4, 1, 1], [(REPLAYED, [1])], {"applied twice": [1]}),
+        ([1, 2, 3, 4, 2], [(REPLAYED, [1])], {"lost": [1], "applied twice": [2]}),
+        ([1, 2, 3, 4], [(REPLAYED, [1]), (DISCARDED, [1])], {}),
+        ([2, 3, 4], [(REPLAYED, [1]), (DISCARDED, [1])], {"lost": [1]}),
+    ],
+)
+def test_a_handler_runs_exactly_as_often_as_the_operators_deeds_say(numbers, deeds, violations):
+    assert violations_of(handled(numbers, deeds)) == violations
+
+
+@pytest.mark.parametrize(
+    ("arrivals", "deeds", "violations"),
+    [
+        ([TWO], [(DELETED, [1])], {}),
+        ([TWO, ONE], [(DELETED, [1])], {}),
+        ([TWO, ONE], [(DELETED, [2])], {"reordered": [1]}),
+        ([TWO, ONE], [(REPLAYED, [1]), (DELETED, [1])], {"reordered": [1]}),
+        ([ONE, TWO, ONE, ONE], [(REPLAYED, [1])], {}),
+        ([ONE, TWO], [(REPLAYED, [1])], {"lost": [1]}),
+    ],
+)
+def test_a_removed_row_may_still_be_sent_and_a_replayed_one_must_be(arrivals, deeds, violations):
+    assert violations_of(history(LEDGER[:2], arrivals, deeds=deeds)) == violations
+
+
+WHOLE = (REPLAYED_WHOLE, [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize(
+    ("numbers", "deeds", "late"),
+    [
+        ([4, 1, 2, 1, 2, 3], [(REPLAYED, [1, 2]), WHOLE], []),
+        ([4, 1, 2, 3, 1, 2], [(REPLAYED, [1, 2]), WHOLE], [1, 2]),
+        # The replay took the row that had overtaken the others.
+        ([4, 1, 2, 3, 1, 2, 3], [(REPLAYED, [1, 2]), (REPLAYED, [3]), WHOLE], []),
+        # It was cut short, or was of some rows only.
+        ([4, 1, 2, 3, 1, 2], [(REPLAYED, [1, 2])], []),
+        # The latest row had been pruned, or was then discarded.
+        ([4, 1, 2, 3, 1, 2], [(REPLAYED, [1, 2]), (REPLAYED_WHOLE, [1, 2])], []),
+        ([4, 1, 2, 3, 1, 2], [(REPLAYED, [1, 2, 3]), WHOLE, (DISCARDED, [3])], []),
+        # A later replay is no fault, and hides none.
+        ([4, 1, 2, 1, 2, 3, 1], [(REPLAYED, [1, 2]), WHOLE, (REPLAYED, [1])], []),
+        ([4, 1, 2, 3, 1, 2, 3], [(REPLAYED, [1, 2]), WHOLE, (REPLAYED, [3])], [1, 2]),
+        # Message 4 has no place in the order.
+        ([1, 2, 3, 1, 2, 3, 4], [(REPLAYED, [1, 2, 3]), WHOLE], []),
+    ],
+)
+def test_a_key_that_was_replayed_whole_ends_on_its_latest_message(numbers, deeds, late):
+    assert violations_of(handled(numbers, deeds)) == ({"ended on an old message": late} if late else {})
+
+
+def test_a_row_that_is_left_unfinished_is_stuck_although_it_arrived():
+    assert violations_of(history(LEDGER, [ONE, TWO, THREE, FOUR], unfinished=[2])) == {"stuck": [2]}
 
 
 def test_a_write_that_a_kill_cut_short_spoils_no_other_record(tmp_path):

@@ -3,6 +3,8 @@ import environ
 from django.conf import settings
 
 LEASE_SECONDS = 1
+# Of the local handler.
+SEND_TIMEOUT = 4
 
 
 def set_up(url, folder, isolation):
@@ -19,6 +21,7 @@ def set_up(url, folder, isolation):
         return {"TRANSPORT": f"{__package__}.transports.{transport}", "OPTIONS": {"folder": str(folder)}, **keys}
 
     settings.configure(
+        CHAOS_FOLDER=folder,
         DATABASES={"default": database},
         DEFAULT_AUTO_FIELD="django.db.models.BigAutoField",
         INSTALLED_APPS=["dirthara_messaging", __package__],
@@ -30,6 +33,7 @@ def set_up(url, folder, isolation):
                 f"{__package__}.messages.Parcel": "pipelined",
             },
             "DESTINATIONS": {
+                "local": {"SEND_TIMEOUT": SEND_TIMEOUT},
                 "single": remote("Single"),
                 "pipelined": remote("Pipelined", RETENTION_SECONDS=0, CONCURRENCY=1),
             },

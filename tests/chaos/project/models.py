@@ -25,10 +25,31 @@ class Entry(models.Model):
 
 
 class Effect(models.Model):
-    """What the handler wrote. Nothing is unique, so a handler that ran twice shows."""
+    """Each call of the handler writes two. Nothing is unique, so a handler that ran twice shows."""
 
     number = models.BigIntegerField()
     message_id = models.CharField(max_length=36)
+    call = models.CharField(max_length=32)
+    half = models.IntegerField()
 
     def __str__(self):
         return str(self.number)
+
+
+class Lock(models.Model):
+    """To insert one is to hold it. Handlers make their errors and deadlocks with these."""
+
+    name = models.CharField(max_length=40, primary_key=True)
+
+    def __str__(self):
+        return self.name
+
+
+class Deed(models.Model):
+    """What the operator did, written in the transaction that did it. No fault can part the two."""
+
+    kind = models.CharField(max_length=20)
+    numbers = models.JSONField()
+
+    def __str__(self):
+        return self.kind

@@ -1,21 +1,20 @@
 """What each process does. `random` is seeded before any of these starts."""
 
 import random
+import sys
 import time
 from contextlib import contextmanager
 from itertools import count
 
-from django.core.management import call_command
+from django.core.management import execute_from_command_line
 from django.db import Error, connection, transaction
 from django.db.models import F
 
 from dirthara_messaging import outbox
 from dirthara_messaging.dispatcher.settler import Settler
-from dirthara_messaging.models import OutboxMessage
-from dirthara_messaging.store import Store, repair
 from dirthara_messaging.store.bookmarks import LaneBookmarks
 
-from . import journal, mischief
+from . import journal, mischief, operator
 from .messages import BY_DESTINATION
 from .models import KEYS, Entry, Key
 
@@ -33,7 +32,9 @@ def dispatch(folder, trap, sabotage):
     LaneBookmarks.ROWS_PER_CHECK = 10
     if sabotage:
         sabotage()
-    call_command("outbox_dispatch")
+    # As from a shell, so that the command chooses the exit code.
+    sys.argv = ["manage.py", "outbox_dispatch", "--skip-checks"]
+    execute_from_command_line()
 
 
 def publish(folder, first_number, quota, tallies, slot):
@@ -79,14 +80,16 @@ def _write(numbers, key):
     return [each.number for each in messages]
 
 
-def operate(folder):
-    """Retry what has failed, as a person would."""
+def operate(meddles):
+    """One that does not meddle only retries, so that the outbox can drain."""
+    operator.record_operations()
     while True:
         time.sleep(0.25)
+        if meddles:
+            with _through_outages():
+                operator.meddle()
         with _through_outages():
-            for row in OutboxMessage.objects.failed():
-                if repair.apply(Store.using("default"), repair.RETRY, row.destination, [row.pk]):
-                    journal.append(folder / "retries", row.last_error.partition(":")[0].rpartition(".")[2])
+            operator.retry_failed_rows(leave_some=meddles)
 
 
 @contextmanager
