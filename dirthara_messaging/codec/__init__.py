@@ -1,4 +1,4 @@
-"""Typed JSON both ways. What would not come back the same is refused."""
+"""Encode typed values as JSON and decode them. A value that would change on the way is refused."""
 
 from .codec import Codec
 from .shapes import ValueCodec, field_names

@@ -10,7 +10,7 @@ from ..schema import MAX_NESTING
 from .compare import Difference, TooDeep, difference, parts
 from .shapes import Hooks, ValueCodec, is_secret
 
-# Other decoding errors, from an enum or a validator, may quote the value.
+# Decoding errors that are safe to show. Others, from an enum or a validator, may quote the value.
 _QUOTES_NO_VALUE = re.compile(
     r"Expected `[\w |]+`(, got `\w+`)?|Object missing required field `\w+`|Invalid (enum value|UUID|decimal"
     r" string|RFC3339 encoded \w+|base64 encoded string)|JSON is malformed: [\w ]+|Input data was truncated"
@@ -42,7 +42,7 @@ class Codec:
             raise self._refusal("", _TOO_DEEP) from None
         except Exception as error:
             path, reason = _explain(error)
-            # That is how msgspec writes them.
+            # msgspec writes NaN and infinity as null.
             hint = " NaN and infinity count as None." if "`float`, got `null`" in reason else ""
             raise self._refusal(path, f"does not match its annotation ({reason}). {_REMEDY}{hint}") from None
         if found:

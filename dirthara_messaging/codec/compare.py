@@ -1,6 +1,6 @@
 """Find where a decoded value differs from the one that was encoded.
 
-`==` will not do: it misjudges classes without __eq__, and datetimes in a repeated DST hour.
+`==` is not enough: it gives the wrong answer for classes without __eq__, and datetimes in a repeated DST hour.
 """
 
 from collections.abc import Iterator, Mapping
@@ -97,7 +97,7 @@ def _is_same_value(sent: Any, back: Any, codecs: Mapping[type, ValueCodec]) -> b
 
 
 def _attributes(value: object) -> tuple[str, ...] | None:
-    """None for a value that only pydantic can rebuild, such as a URL or a path. Its own == then decides."""
+    """The attributes to compare. None means use ==, for a value that only pydantic can rebuild, such as a URL."""
     cls: type = type(value)
     try:
         fields = field_names(cls)

@@ -41,12 +41,13 @@ write_json = msgspec.json.Encoder(enc_hook=_as_written).encode
 class Floats:
     """The floats of one payload.
 
-    msgspec parses a field under Any, and the data of a class that it does not know, with one and the same hook.
-    The first must get plain floats, and the second needs the digits, so those are kept beside the floats.
+    msgspec uses the same float hook for a field annotated Any and for the data of a class that it does not know.
+    The field must get plain floats, but the class needs the exact digits. So the hook returns plain floats, and
+    this object remembers their digits.
     """
 
     def __init__(self) -> None:
-        # By id(). The list keeps each float alive, so that its id stays its own.
+        # By id(). The list keeps each float alive, so that no other object gets its id.
         self._written: dict[int, WrittenFloat] = {}
         self._seen: list[float] = []
 

@@ -1,7 +1,7 @@
 """Change parsed JSON into what a pydantic model reads correctly, guided by the model's core schema.
 
-pydantic rounds a number on its way to a Decimal, though not a string. It also writes a field under its
-serialization alias, but looks for it under its validation alias.
+pydantic rounds a JSON number that it reads as a Decimal, but does not round a string. It also
+writes a field under its serialization alias, but looks for it under its validation alias.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,8 +13,8 @@ Schema = Mapping[str, Any]
 _FIELD_KINDS = ("model-field", "dataclass-field", "typed-dict-field")
 # These kinds pass their input on to the schema under one of these keys.
 _INNER = ("schema", "json_schema", "lax_schema", "arguments_schema")
-# Beside a Decimal in a union, these would take the number, or would take its text.
-_RIVALS = frozenset({"float", "str", "any"})
+# If a union has one of these as well as Decimal, the number must stay a number, or the wrong type would read it.
+_COMPETING_TYPES = frozenset({"float", "str", "any"})
 
 
 class _Field(NamedTuple):
@@ -45,7 +45,7 @@ class PydanticInput:
         readers = [reader for schema in schemas for reader in self._readers(schema, data)]
         if isinstance(data, float):
             kinds = {reader["type"] for reader in readers}
-            return repr(data) if "decimal" in kinds and not kinds & _RIVALS else data
+            return repr(data) if "decimal" in kinds and not kinds & _COMPETING_TYPES else data
         if isinstance(data, list):
             return [
                 self._fit(item, [schema for reader in readers for schema in _item_schemas(reader, index)])
@@ -127,7 +127,7 @@ def _at(path: list[str | int], schema: Schema) -> Schema:
 
 
 def _renamed(data: dict[str, Any], fields: list[_Field]) -> dict[str, Any]:
-    """Move each key that no field would read to where the field that wrote it looks."""
+    """Rename a key from a field's serialization alias to its validation alias, unless another field reads it."""
     read = {path[0] for field in fields for path in field.read_from}
     moved = dict(data)
     for field in fields:

@@ -136,7 +136,7 @@ class Hooks:
     def _custom_classes(self, annotation: Any) -> set[type]:
         """The classes inside the annotation that msgspec does not know. Raises unless each can be rebuilt."""
         seen: set[int] = set()
-        visited: list[object] = []  # Keeps each node alive, so that its id stays its own.
+        visited: list[object] = []  # Keeps each node alive, so that no other object gets its id.
         custom: set[type] = set()
         pending: list[Any] = [msgspec.inspect.type_info(annotation)]
         while pending:

@@ -62,7 +62,7 @@ def _reset_on_change(*, setting: str, **kwargs: object) -> None:
 
 
 def read_settings(problems: Problems) -> Settings:
-    """The settings, with a default in place of each value that is added to `problems`."""
+    """Read the settings. A wrong value is added to `problems`, and its default is used."""
     return parse_settings(getattr(django_settings, SETTING, {}), problems)
 
 

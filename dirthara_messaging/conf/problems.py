@@ -52,7 +52,7 @@ class Problems(list[Problem]):
 
 
 def suggest(wrong: object, choices: Iterable[str]) -> str:
-    """A sentence with the nearest right spelling, or with all of them."""
+    """A sentence that suggests the closest valid name, or lists all valid names."""
     folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(str(wrong).strip().casefold(), folded, n=1)
     if nearest:

@@ -1,4 +1,4 @@
-"""The typed settings, with their defaults. A field is its key in lower case."""
+"""The typed settings, with their defaults. A field's name is the setting's key in lower case."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -112,7 +112,7 @@ def url_password(value: object) -> str | None:
 
 
 def secrets_in(options: Mapping[str, Any]) -> Iterator[str]:
-    """Values to blank out of error text. One too short to guard anything would blank out words."""
+    """Values to blank out of error text. Very short ones are left out, since they would match ordinary words."""
     for key, value in options.items():
         if isinstance(value, Mapping):
             yield from secrets_in(value)

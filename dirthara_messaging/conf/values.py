@@ -18,11 +18,11 @@ class Expected(ValueError):
 
 
 class _Mistyped(Expected):
-    """The way the text is written is at fault, so a list of the values that are allowed would not help."""
+    """The text is written wrongly, so the message explains how to write it and does not list the allowed values."""
 
 
 def _refuse_leftovers(value: Any) -> None:
-    """Some readers of .env files leave a comment or quotes in the value, which would then name another thing."""
+    """Some readers of .env files leave a comment or quotes in the value, which changes its meaning."""
     if not isinstance(value, str):
         return
     if re.search(r"\s#", value.strip()):

@@ -1,4 +1,4 @@
-"""Take secrets out of an error's text. One can sit anywhere in a URL, so only the scheme and host survive."""
+"""Take secrets out of an error's text. A secret can be anywhere in a URL, so only the scheme and host stay."""
 
 import json
 import re
@@ -37,7 +37,7 @@ _AUTHORITY = re.compile(
     rf"""(?:(?:(?!{_SLASH})[^\s?#"])*@)?((?:\[[\w:.%]+\]|[\w.-]*+)(?::\d+)?+)(?={_SLASH}|[?#;,\s]|%3f|{_CLOSING})""",
     re.IGNORECASE,
 )
-# Parts of a URL that come without a scheme. The group stays, and the rest goes.
+# Parts of a URL that come without a scheme. Each pattern's first group is kept, and the rest is blanked.
 _PARTS = [
     re.compile(pattern)
     for pattern in (

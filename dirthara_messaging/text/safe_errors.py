@@ -1,4 +1,4 @@
-"""An exception that log handlers and error trackers may have: the same type name and frames, and no secret."""
+"""Copy an exception for logs and error trackers. The copy has the same type name and frames, and no secret."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +13,7 @@ _LONGEST_TRACEBACK = 100_000
 
 
 def safe_error(error: BaseException, secrets: Sequence[str] = ()) -> BaseException:
-    """The error itself, or a redacted copy if printing it would show a secret, a control character or a flood."""
+    """The error itself, or a redacted copy if printing it would show a secret, a control character or a huge text."""
     trace = full_traceback(error)
     is_plain = len(trace) < _LONGEST_TRACEBACK and trace.replace("\n", "").replace("\t", "").isprintable()
     return error if is_plain and redact(trace, secrets) == trace else _copy(error, secrets, set())
@@ -31,9 +31,9 @@ def _copy(error: BaseException, secrets: Sequence[str], seen: set[int]) -> Excep
 
     cls, text = type(error), storable(redact(_text_of(error), secrets))
     if isinstance(error, BaseExceptionGroup) and (members := copies(*error.exceptions)):
-        copy = _namesake(cls.__module__, cls.__qualname__, ExceptionGroup)(text, members)
+        copy = _class_named(cls.__module__, cls.__qualname__, ExceptionGroup)(text, members)
     else:
-        copy = _namesake(cls.__module__, cls.__qualname__, Exception)(text)
+        copy = _class_named(cls.__module__, cls.__qualname__, Exception)(text)
     for cause in copies(error.__cause__):
         copy.__cause__ = cause
     for context in copies(None if error.__suppress_context__ else error.__context__):
@@ -52,12 +52,12 @@ def _text_of(error: BaseException) -> str:
 
 
 @lru_cache(maxsize=256)
-def _namesake(module: str, qualname: str, base: type[Exception]) -> type[Exception]:
-    """Not the class itself, nor a subclass: its code may build its text from a response or a request."""
+def _class_named(module: str, qualname: str, base: type[Exception]) -> type[Exception]:
+    """A new class of this name. The real class, or a subclass, could build its text from a response or a request."""
     return type(qualname.rpartition(".")[2], (base,), {"__module__": module, "__qualname__": qualname})
 
 
-def _idle() -> Iterator[None]:
+def _never_started() -> Iterator[None]:
     yield
 
 
@@ -67,6 +67,6 @@ def _without_variables(frame: FrameType) -> FrameType:
     Python has no constructor for frames, so this takes the frame of a generator that never starts.
     """
     source = frame.f_code
-    code = _idle.__code__.replace(co_filename=source.co_filename, co_name=source.co_name)
+    code = _never_started.__code__.replace(co_filename=source.co_filename, co_name=source.co_name)
     empty: FrameType = FunctionType(code, {"__name__": frame.f_globals.get("__name__")})().gi_frame
     return empty
