@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from asgiref.sync import SyncToAsync
 from django.conf import settings
+from django.db.models import QuerySet
 from django.db.transaction import Atomic
 
 _T = TypeVar("_T")
@@ -221,6 +222,33 @@ def _caller(module: str, method: str) -> Any:
         if (frame.f_globals.get("__name__"), frame.f_code.co_name) == (module, method):
             return frame.f_locals["self"]
     return None
+
+
+# Querysets. Django has no public way to ask what was done to one.
+
+
+def yields_instances(rows: Any, model: type) -> bool:
+    """Whether it is a queryset of that model, without values() or values_list()."""
+    return isinstance(rows, QuerySet) and issubclass(rows.model, model) and vars(rows)["_fields"] is None
+
+
+def is_filtered(rows: Any) -> bool:
+    return bool(rows.query.where)
+
+
+def without_reverse(rows: _T) -> _T:
+    """reverse() also turns around every later order_by()."""
+    queryset: Any = rows
+    return rows if queryset.query.standard_ordering else queryset.reverse()
+
+
+def can_be_narrowed(rows: Any) -> bool:
+    """Whether a further filter() gives a part of the same rows.
+
+    After a slice or a union it is refused. Under DISTINCT ON or a filter on a window, it changes which rows win.
+    """
+    query = rows.query
+    return not (query.is_sliced or query.combinator or query.distinct_fields or query.where.contains_over_clause)
 
 
 # Models, signals, settings and responses.

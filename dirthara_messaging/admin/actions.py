@@ -1,121 +1,141 @@
-"""Carry out a repair: ask first where it matters, then change the rows, log them and report."""
+"""Present an action: ask first where it matters, then run it and report."""
 
+import hashlib
 import logging
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
-from django.contrib.admin.models import CHANGE, DELETION
+from django.core import signing
 from django.core.exceptions import BadRequest
-from django.db import Error
+from django.db import Error, IntegrityError
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext, ngettext_lazy
 
-from .. import operations
-from ..exceptions import InvalidOption
+from ..exceptions import OutboxNotMigrated
 from ..models import OutboxMessageQuerySet
+from ..operations import history
+from ..operations.actions import Action
 from ..operations.browse import for_lists
-from ..operations.overview import COUNT_LIMIT, Count
-from ..schema import Phase
-from ..store import Store
-from ..store.prune import clock
 from .display import Mention, number
 from .links import Links
-from .log import Log
-from .repairs import Repair
 
 if TYPE_CHECKING:
     from .model_admins import OutboxMessageAdmin
 
 logger = logging.getLogger("dirthara_messaging")
 
-# Posted fields: when the confirmation page was made, and which page the form was on.
+# Posted fields: the rows that a confirmation counted, and which page the form was on.
 CONFIRMED, BACK = "confirmed", "back"
 ROWS_SHOWN = 10
+# A confirmation's form holds the ids that it counted. This many stay within Django's default limit for a request.
+MOST_CONFIRMED = 500_000
 
 
-def as_action(repair: Repair) -> Callable[..., HttpResponse | None]:
-    def action(model_admin: Any, request: HttpRequest, rows: Any) -> HttpResponse | None:
-        return _Request(repair, model_admin, request, rows).respond()
+def as_admin_action(action: Action) -> Callable[..., HttpResponse | None]:
+    def respond(model_admin: Any, request: HttpRequest, rows: Any) -> HttpResponse | None:
+        return _Request(action, model_admin, request, rows).respond()
 
-    action.__name__ = repair.name
-    return admin.action(action, description=repair.menu, permissions=[repair.name])
+    respond.__name__ = action.name
+    return admin.action(respond, description=action.menu, permissions=[action.name])
 
 
 class _Request:
     def __init__(
-        self, repair: Repair, model_admin: "OutboxMessageAdmin", request: HttpRequest, rows: OutboxMessageQuerySet
+        self, action: Action, model_admin: "OutboxMessageAdmin", request: HttpRequest, rows: OutboxMessageQuerySet
     ) -> None:
-        self.repair, self.model_admin, self.request = repair, model_admin, request
-        self.rows = self.matching = rows.filter(phase__in=repair.phases)
+        self.action, self.model_admin, self.request, self.rows = action, model_admin, request, rows
         self.links = Links(model_admin.admin_site.name, rows.db)
         self.selected = request.POST.getlist(ACTION_CHECKBOX_NAME)
         form = model_admin.action_form()
         self.across = form.fields["select_across"].clean(request.POST.get("select_across"))
+        self.signer = signing.Signer(salt=f"{__name__} {action.name} {rows.db}")
 
     def respond(self) -> HttpResponse:
         if CONFIRMED in self.request.POST:
-            self._leave_out_newcomers()
-        elif self.repair.warning and (self.repair.destroys or self.across) and (question := self._question()):
+            self._run(self._read_ids(self.request.POST[CONFIRMED]))
+        elif not (self.action.deletes or (self.action.warning and self.across)):
+            self._run(None)
+        elif question := self._question():
             return question
-        changed = self._apply()
-        return HttpResponseRedirect(self._origin(gone=self.repair.destroys and changed > 0))
+        return HttpResponseRedirect(self._origin())
 
-    def _origin(self, *, gone: bool = False) -> str:
+    def _origin(self) -> str:
         back = self.request.POST.get(BACK)
-        if back == "row" and not gone:
+        if back == "row" and (not self.action.deletes or self.rows.exists()):
             return self.links.row(int(self.selected[0]))
         return self.links.overview() if back == "overview" else self.request.get_full_path()
 
     def _question(self) -> HttpResponse | None:
-        now = clock(Store.using(self.rows.db))
-        fitting = self.repair.operation.fitting(self.rows)
-        count = Count.up_to(COUNT_LIMIT, fitting[: COUNT_LIMIT + 1].count())
-        if not count:
+        fitting = self.action.fitting(self.rows).order_by()
+        ids = sorted(fitting.values_list("id", flat=True)[: MOST_CONFIRMED + 1])
+        if not ids:
+            self._tell(f"{gettext('No row was changed.')} {self.action.rule}", messages.WARNING)
+            return None
+        if len(ids) > MOST_CONFIRMED:
+            text = gettext("Over %(rows)s rows match. Narrow the filters, or use the command outbox_%(action)s.")
+            self._tell(text % {"rows": number(MOST_CONFIRMED), "action": self.action.name}, messages.ERROR)
             return None
         title = ngettext_lazy("%(action)s %(rows)s row?", "%(action)s %(rows)s rows?", "count")
         kept = ("action", "select_across", ACTION_CHECKBOX_NAME, BACK)
         context = {
-            "title": title % {"action": self.repair.button, "rows": number(count), "count": count.value},
-            "repair": self.repair,
-            "mentions": [Mention.of(row, self.links) for row in for_lists(fitting)[:ROWS_SHOWN]],
-            "has_more": count.value > ROWS_SHOWN,
-            "passes_over": not self.across and count.value < len(self.selected),
+            "title": title % {"action": self.action.button, "rows": number(len(ids)), "count": len(ids)},
+            "repair": self.action,
+            "mentions": [Mention.of(row, self.links) for row in for_lists(self.rows.filter(id__in=ids[:ROWS_SHOWN]))],
+            "has_more": len(ids) > ROWS_SHOWN,
+            "passes_over": not self.across and len(ids) < len(self.selected),
             "fields": [(name, value) for name in kept for value in self.request.POST.getlist(name)]
-            + [(CONFIRMED, now.isoformat())],
+            + [(CONFIRMED, self._write_ids(ids))],
             "origin": self._origin(),
         }
         return self.model_admin.render(self.request, "confirm.html", context)
 
-    def _leave_out_newcomers(self) -> None:
-        """Rows that were published, or failed or were delivered, after the question was asked."""
-        try:
-            asked = operations.parse_time(self.request.POST[CONFIRMED])
-        except InvalidOption as error:
-            raise BadRequest(str(error)) from None
-        if self.across:
-            finished = [Phase.FAILED, Phase.DELIVERED]
-            self.rows = self.rows.filter(created_at__lte=asked).exclude(phase__in=finished, due_at__gt=asked)
+    def _write_ids(self, ids: list[int]) -> str:
+        """As the gaps between them, which compress well."""
+        return self.signer.sign_object([after - before for before, after in pairwise([0, *ids])], compress=True)
 
-    def _apply(self) -> int:
-        repair = self.repair
-        log = Log(self.request, self.rows.db, DELETION if repair.destroys else CHANGE, str(repair.logged))
+    def _read_ids(self, text: str) -> set[int]:
         try:
-            repair.operation(self.rows, on_batch=log.add, matching=self.matching)
+            return set(accumulate(self.signer.unsign_object(text)))
+        except signing.BadSignature:
+            raise BadRequest("The confirmation is damaged. Choose the action again.") from None
+
+    def _form_digest(self) -> str | None:
+        """Django masks the CSRF token anew for each page. So only a form that is sent twice has the same fields."""
+        if "csrfmiddlewaretoken" not in self.request.POST:
+            return None
+        return hashlib.sha256(f"{self.request.get_full_path()} {self.request.POST.urlencode()}".encode()).hexdigest()
+
+    def _run(self, counted: set[int] | None) -> None:
+        action, digest, sizes = self.action, self._form_digest(), list[int]()
+        by = history.Actor(self.request.user.get_username(), "admin")
+        try:
+            action.run(
+                self.rows, by, counted=counted, form_digest=digest, on_batch=lambda rows: sizes.append(len(rows))
+            )
+            if not sizes:
+                self._tell_nothing_changed()
+            elif sum(sizes) < len(counted or ()) or (not self.across and sum(sizes) < len(self.selected)):
+                self._tell(f"{gettext('Some rows were left as they are.')} {action.rule}", messages.WARNING)
+        except OutboxNotMigrated as error:
+            self._tell(str(error), messages.ERROR)
         except Error as error:
-            logger.exception("The admin's action %s stopped after %d rows.", repair.name, log.count)
-            text = gettext("The database stopped the action (%(error)s). Run it again for the remaining rows.")
-            self._tell(text % {"error": type(error).__name__}, messages.ERROR)
+            if isinstance(error, IntegrityError) and not sizes and history.has_form(self.rows.db, digest):
+                self._tell_nothing_changed()
+            else:
+                logger.exception("The admin's action %s stopped after %d rows.", action.name, sum(sizes))
+                text = gettext("The database stopped the action (%(error)s). Run it again for the remaining rows.")
+                self._tell(text % {"error": type(error).__name__}, messages.ERROR)
+        if sizes:
+            self._tell(action.done % {"rows": number(sum(sizes)), "count": sum(sizes)}, messages.SUCCESS)
+
+    def _tell_nothing_changed(self) -> None:
+        if history.has_form(self.rows.db, self._form_digest()):
+            self._tell(gettext("This form was sent twice. The action ran once, as History shows."), messages.INFO)
         else:
-            if not log.count:
-                self._tell(f"{gettext('No row was changed.')} {repair.rule}", messages.WARNING)
-            elif not self.across and log.count < len(self.selected):
-                self._tell(f"{gettext('Some rows were left as they are.')} {repair.rule}", messages.WARNING)
-        log.close()
-        if log.count:
-            self._tell(repair.done % {"rows": number(log.count), "count": log.count}, messages.SUCCESS)
-        return log.count
+            self._tell(f"{gettext('No row was changed.')} {self.action.rule}", messages.WARNING)
 
     def _tell(self, text: str, level: int) -> None:
         self.model_admin.message_user(self.request, text, level)

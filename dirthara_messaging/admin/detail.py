@@ -10,13 +10,13 @@ from ..destinations import destination_for
 from ..exceptions import InvalidOption
 from ..models import OutboxDestination
 from ..operations import parse_id
+from ..operations.actions import ACTIONS
 from ..operations.browse import SITUATIONS, Reader, Row, for_lists, place_in_key, situation_of
 from ..registry import get_catalog
 from ..store.states import State
 from ..text import printable
 from .display import Figure, Mention, exact, indented, lines, relative
 from .links import Links
-from .repairs import REPAIRS
 
 
 def describe(reader: Reader, links: Links, row: Row, *, with_contents: bool) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def describe(reader: Reader, links: Links, row: Row, *, with_contents: bool) -> 
         "times": _times(row),
         "next_attempt": _next_attempt(reader, row),
         "siblings": [Mention.of(each, links) for each in same_message if each.pk != row.pk],
-        "fitting": [repair for repair in REPAIRS if repair.operation.fitting(itself).exists()],
+        "fitting": [action for action in ACTIONS.values() if action.fitting(itself).exists()],
     }
     context |= _order(reader, links, row) | _cause(reader, links, row)
     if with_contents:

@@ -11,7 +11,7 @@ from ..store.databases import outbox_aliases
 
 
 def reference(alias: str, row_id: int) -> str:
-    """A row's name in addresses and in the admin's log. Each database numbers its own rows."""
+    """A row's name in addresses. Each database numbers its own rows."""
     return str(row_id) if alias == outbox_aliases()[0] else f"{alias}:{row_id}"
 
 
@@ -31,9 +31,15 @@ class Links(NamedTuple):
         return self._url("overview")
 
     def rows(self, **parameters: str) -> str:
+        return self._with_query("changelist", parameters)
+
+    def history(self, **parameters: str) -> str:
+        return self._with_query("actions", parameters)
+
+    def _with_query(self, page: str, parameters: dict[str, str]) -> str:
         if self.alias != outbox_aliases()[0]:
             parameters["database"] = self.alias
-        return self._url("changelist") + (f"?{urlencode(parameters)}" if parameters else "")
+        return self._url(page) + (f"?{urlencode(parameters)}" if parameters else "")
 
     def row(self, row_id: int, page: str = "change") -> str:
         return self._url(page, quote(reference(self.alias, row_id)))

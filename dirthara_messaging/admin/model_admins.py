@@ -13,16 +13,17 @@ from django.urls import URLPattern, path
 from django.utils.translation import gettext_lazy as _
 
 from ..models import OutboxDestination, OutboxMessage
+from ..operations.actions import ACTIONS
 from ..operations.browse import Row, for_lists, matching, reading
 from ..schema import APP_LABEL
 from ..store.databases import outbox_aliases
 from ..text import printable
 from . import detail, filters, overview
-from .actions import as_action
+from .actions import as_admin_action
 from .changelist import RowList
 from .columns import Columns
+from .history import describe_history
 from .links import Links, dereference
-from .repairs import REPAIRS
 
 if TYPE_CHECKING:
     _MessageAdmin = admin.ModelAdmin[OutboxMessage]
@@ -68,7 +69,7 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
     show_facets = admin.ShowFacets.NEVER
     search_fields = ("message_id", "key", "correlation_id")
     search_help_text = _("A whole message id, key or correlation id.")
-    actions = tuple(map(as_action, REPAIRS))
+    actions = tuple(map(as_admin_action, ACTIONS.values()))
     fields = ("message_id",)
 
     class Media:
@@ -101,7 +102,11 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(self.overview_view)
-        patterns = [path("overview/", view, name=f"{APP_LABEL}_outboxmessage_overview"), *super().get_urls()]
+        patterns = [
+            path("overview/", view, name=f"{APP_LABEL}_outboxmessage_overview"),
+            path("history/", self.admin_site.admin_view(self.history_view), name=f"{APP_LABEL}_outboxmessage_actions"),
+            *super().get_urls(),
+        ]
         # Under ATOMIC_REQUESTS an action would hold a destination's lock, and its dispatchers, to the very end.
         for pattern in patterns:
             for alias in connections:
@@ -130,6 +135,7 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
     def shared_context(self, request: HttpRequest) -> dict[str, Any]:
         return {
             "overview_url": Links(self.admin_site.name, outbox_aliases()[0]).overview(),
+            "all_history_url": Links(self.admin_site.name, outbox_aliases()[0]).history(),
             "may_view_payload": self.has_view_payload_permission(request),
             "may": set(self.get_actions(request)),
             "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
@@ -166,9 +172,11 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
         return super().render_change_form(request, context, *args, **kwargs)
 
     def history_view(
-        self, request: HttpRequest, object_id: str, extra_context: dict[str, Any] | None = None
+        self, request: HttpRequest, object_id: str | None = None, extra_context: dict[str, Any] | None = None
     ) -> HttpResponse:
-        return super().history_view(request, object_id, self.shared_context(request) | (extra_context or {}))
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        return self.render(request, "history.html", describe_history(self, request, object_id) | (extra_context or {}))
 
     def get_list_display(self, request: HttpRequest) -> Any:
         columns = super().get_list_display(request)

@@ -41,6 +41,7 @@ TOP: Readers = {
     "ENVIRONMENT": values.optional(values.text),
     "DATABASES": values.optional(values.several(values.text)),
     "DEDUP_SECONDS": values.seconds(),
+    "HISTORY_SECONDS": values.optional(values.seconds(60)),
     "MAX_CONNECTIONS": values.whole(4, 1_000),
 }
 ROUTE: Readers = {

@@ -103,6 +103,7 @@ class Settings:
     enabled: bool = True
     databases: tuple[str, ...] | None = None
     dedup_seconds: float = 604_800
+    history_seconds: float | None = 7_776_000
     max_connections: int = 20
 
 

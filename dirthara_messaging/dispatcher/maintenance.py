@@ -9,7 +9,7 @@ from django.db import Error
 
 from ..store.bookmarks import FullSearch
 from ..store.due import Scope, having_rows
-from ..store.retention import Pruner, expired_rows
+from ..store.retention import Pruner, expired_records, expired_rows
 from ..store.stranded import StrandedRows
 from .database import Database
 from .worker_group import WorkerGroup
@@ -88,7 +88,8 @@ class _Pruning:
         batches, self._batches = self._batches, None
         if batches is None:
             _mention_unknown_rows(self._database, self._groups)
-            batches = chain(self._pruner.messages(), self._pruner.idempotency_keys())
+            records = map(self._pruner.records, expired_records(self._database.runtime.catalog))
+            batches = chain(self._pruner.messages(), *records)
         if next(batches, None) is None:
             return self._every
         self._batches = batches

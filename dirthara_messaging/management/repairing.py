@@ -1,15 +1,17 @@
-"""What outbox_retry, outbox_discard, outbox_replay and outbox_recover_stale share: choose, ask, act, report."""
+"""What outbox_retry, outbox_discard, outbox_replay and outbox_recover_stale share: count, ask, act, report."""
 
 from collections import Counter
-from collections.abc import Mapping
+from itertools import chain, islice
 from typing import Any
 from uuid import UUID
 
 from django.core.management.base import CommandError, CommandParser
-from django.db.models import Count, Max
 
 from ..models import OutboxMessage, OutboxMessageQuerySet
-from ..operations import Action, Filters, Row
+from ..operations import Filters, batches
+from ..operations.actions import Action
+from ..operations.batches import Row
+from ..operations.history import Actor
 from .filters import add_filter_arguments, read_filters
 from .output import NEEDS_ATTENTION, OperatorCommand, add_change_arguments, counted, table
 
@@ -17,12 +19,27 @@ from .output import NEEDS_ATTENTION, OperatorCommand, add_change_arguments, coun
 Tally = Counter[tuple[str, str, str]]
 
 
+class Result:
+    """The rows that were changed, or would be, and the named ids that are not among them."""
+
+    def __init__(self, filters: Filters) -> None:
+        self.tally: Tally = Counter()
+        self.missed = set(filters.ids)
+
+    def add(self, alias: str, *rows: Row) -> None:
+        for row in rows:
+            self.tally[alias, row.destination, row.name] += 1
+            self.missed.discard(row.message_id)
+
+
 class RepairCommand(OperatorCommand):
     action: Action
-    # As in "Would retry 3 rows", "Retried 3 rows" and "Only failed rows can be retried".
-    verb: str
-    past: str
-    fits: str
+    # What to try for an id that the action did not take.
+    hint = ""
+
+    @property
+    def verb(self) -> str:
+        return self.action.name.replace("_", " ")
 
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)
@@ -31,7 +48,31 @@ class RepairCommand(OperatorCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         aliases = self.migrated_aliases()
-        self.repair(aliases, self.filters(aliases))
+        filters = self.filters(aliases)
+        chosen = {alias: self.narrow(filters.apply(OutboxMessage.objects.using(alias)), filters) for alias in aliases}
+        expected, ids = Result(filters), {alias: set[int]() for alias in aliases}
+        fitting = (
+            (alias, row)
+            for alias, rows in chosen.items()
+            for row in chain.from_iterable(batches.pages(self.action.fitting(rows)))
+        )
+        for alias, row in islice(fitting, options.get("limit")):
+            ids[alias].add(row.id)
+            expected.add(alias, row)
+        if options["dry_run"] or not expected.tally:
+            self.report(expected, aliases)
+            return
+        self.ask(expected.tally)
+        done = Result(filters)
+        with self.progress(expected.tally.total()) as advance:
+            for alias, rows in chosen.items():
+
+                def note(batch: list[Row], alias: str = alias) -> None:
+                    done.add(alias, *batch)
+                    advance(len(batch))
+
+                self.action.run(rows, Actor.of_process("command"), counted=ids[alias], on_batch=note)
+        self.report(done, aliases)
 
     def filters(self, aliases: list[str]) -> Filters:
         return read_filters(self, aliases)
@@ -39,54 +80,28 @@ class RepairCommand(OperatorCommand):
     def narrow(self, rows: OutboxMessageQuerySet, filters: Filters) -> OutboxMessageQuerySet:
         return rows
 
-    def ask(self, foreseen: Tally) -> None:
-        """Raise to change nothing."""
+    def ask(self, expected: Tally) -> None:
+        """Raises unless the answer is yes."""
+        if self.action.warning:
+            does = "deletes" if self.action.deletes else "sends"
+            self.confirm(tally_lines(expected), f"This {does} {counted(expected.total())}. {self.action.warning}")
 
-    def repair(self, aliases: list[str], filters: Filters, limit: int | None = None) -> None:
-        chosen = {alias: self.narrow(filters.apply(_rows_so_far(alias)), filters) for alias in aliases}
-        foreseen = self._foresee(chosen)
-        dry_run = self.options["dry_run"]
-        if foreseen and not dry_run:
-            self.ask(foreseen)
-        done: Tally = Counter()
-        missed = set(filters.ids)
-        expected = foreseen.total() if limit is None else min(foreseen.total(), limit)
-        with self.progress(expected) as advance:
-            for alias, rows in chosen.items():
-
-                def note(batch: list[Row], alias: str = alias) -> None:
-                    done.update((alias, row.destination, row.name) for row in batch)
-                    missed.difference_update(row.message_id for row in batch)
-                    advance(len(batch))
-
-                matching = filters.apply(OutboxMessage.objects.using(alias))
-                left = limit and limit - done.total()
-                self.action(rows, dry_run=dry_run, on_batch=note, limit=left, matching=matching)
-        self.report(done, aliases, missed)
-
-    def report(self, done: Tally, aliases: list[str], missed: set[UUID]) -> None:
-        dry_run, left = self.options["dry_run"], self._explain(aliases, sorted(missed))
+    def report(self, result: Result, aliases: list[str]) -> None:
+        dry_run, done, left = self.options["dry_run"], result.tally, self._explain(aliases, sorted(result.missed))
         groups = [
             {"database": database, "destination": destination, "name": name, "count": count}
             for (database, destination, name), count in sorted(done.items())
         ]
         self.emit({"action": self.verb, "dry_run": dry_run, "count": done.total(), "groups": groups, "left": left})
         if self.options["verbosity"]:
-            self.say(f"{f'Would {self.verb}' if dry_run else self.past.capitalize()} {counted(done.total())}.")
+            self.say(f"{f'Would {self.verb}' if dry_run else self.action.past} {counted(done.total())}.")
             self.say(*tally_lines(done))
         if left:
             self.warn(*(f"{message_id}: {reason}" for message_id, reason in left.items()))
             raise CommandError(
-                f"{counted(len(left), 'id')} could not be {self.past}. That takes {self.fits}.",
+                f"{counted(len(left), 'id')} could not be {self.action.past.lower()}. {self.action.rule}{self.hint}",
                 returncode=NEEDS_ATTENTION,
             )
-
-    def _foresee(self, chosen: Mapping[str, OutboxMessageQuerySet]) -> Tally:
-        tally: Tally = Counter()
-        for alias, rows in chosen.items():
-            groups = self.action.fitting(rows).values_list("destination", "name").annotate(rows=Count("*"))
-            tally.update({(alias, destination, name): count for destination, name, count in groups})
-        return tally
 
     def _explain(self, aliases: list[str], ids: list[UUID]) -> dict[str, str]:
         places: dict[UUID, list[str]] = {message_id: [] for message_id in ids}
@@ -98,7 +113,7 @@ class RepairCommand(OperatorCommand):
 
 
 class ChosenRowsCommand(RepairCommand):
-    """Acts on nothing until told on what."""
+    """Refuses to run without an id, a filter or --all."""
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("ids", metavar="ID", nargs="*", help="Message ids.")
@@ -115,9 +130,3 @@ class ChosenRowsCommand(RepairCommand):
 def tally_lines(tally: Tally) -> list[str]:
     rows = [(f"{count:,}", *group) for group, count in sorted(tally.items())]
     return table(["ROWS", "DATABASE", "DESTINATION", "NAME"], rows, indent="  ") if rows else []
-
-
-def _rows_so_far(alias: str) -> OutboxMessageQuerySet:
-    """What is published while a person reads the question is no part of the answer."""
-    rows = OutboxMessage.objects.using(alias)
-    return rows.filter(id__lte=rows.aggregate(newest=Max("id"))["newest"] or 0)

@@ -1,12 +1,10 @@
 """What an operator does to rows. The commands and the admin share all of it."""
 
-from .actions import Action, Row, discard, recover, replay, retry, send_now
+from .actions import discard, recover, replay, retry, send_now
 from .selection import Filters, parse_id, parse_time, with_correlation_id, with_key
 
 __all__ = [
-    "Action",
     "Filters",
-    "Row",
     "discard",
     "parse_id",
     "parse_time",

@@ -1,141 +1,215 @@
-"""Retry, send now, replay, discard and recover any number of rows, a short transaction at a time.
-
-Call them outside `transaction.atomic`, where each batch commits at once and sees what dispatchers committed.
-"""
+"""Each action on rows: which rows it takes, what it does, and the words that the admin and the commands show."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Set
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, TypeVar
-from uuid import UUID
+from itertools import chain
+from typing import TYPE_CHECKING
 
+from django.db.models import QuerySet
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext_lazy
+
+from .. import compat
+from ..exceptions import InvalidOption
 from ..models import OutboxMessage, OutboxMessageQuerySet
-from ..store import Store, repair, wakeup
-from ..store.conflicts import rerun_on_conflict
-from ..store.databases import require_outbox_alias
-from .overtakers import overtaken_lanes, replay_later_rows
+from ..registry import get_catalog
+from ..store import Store, repair
+from ..store.states import State
+from . import batches, history, overtakers
+from .batches import Row
+from .history import Actor
 
-_T = TypeVar("_T")
-
-BATCH_ROWS = 1_000
-# Rows are found many batches at a time, because a database may sort all that match to find the first few.
-PAGE_ROWS = 50_000
-# How long a batch keeps trying for a lock that another transaction holds.
-PATIENCE_SECONDS = 30
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
 
 
-class Row(NamedTuple):
-    id: int
-    message_id: UUID
-    destination: str
-    name: str
-    lane: int | None
-
-
-# Called after each batch has committed, with the rows that it changed. They share a destination.
-OnBatch = Callable[[list[Row]], object]
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Action:
-    change: repair.Repair
-    newest_first: bool = False
+    # Also the start of its permission's name, and what the history stores.
+    name: str
+    states: tuple[State, ...]
+    change: repair.Change
+    deletes: bool = False
+    # It takes delivered rows. They must still have their payload, and the order of their keys needs care.
+    sends_again: bool = False
+    # Destinations that it takes although the settings do not have them.
+    also_at: tuple[str, ...] = ()
+
+    button: "StrOrPromise"
+    menu: "StrOrPromise"
+    past: "StrOrPromise"
+    done: "StrOrPromise"
+    rule: "StrOrPromise"
+    # What a confirmation says. An action with no warning never asks.
+    warning: "StrOrPromise" = ""
+
+    do_not_call_in_templates = True
+
+    def __call__(self, rows: OutboxMessageQuerySet, *, by: object = None) -> int:
+        """Change the rows that fit, pass over the others, and return how many changed.
+
+        `by` is who the history names, such as `request.user`. The default is the user that runs this process.
+        """
+        if not compat.yields_instances(rows, OutboxMessage):
+            given = type(rows).__name__
+            if isinstance(rows, QuerySet):
+                given = f"a queryset of {'values' if issubclass(rows.model, OutboxMessage) else rows.model.__name__}"
+            raise InvalidOption(
+                f"operations.{self.name}() takes a queryset of OutboxMessage rows, but got {given}."
+                " Pass, for example, OutboxMessage.objects.filter(pk=row.pk)."
+            )
+        return self.run(rows, Actor.of_process("python") if by is None else Actor(str(by), "python"))
 
     def fitting(self, rows: OutboxMessageQuerySet) -> OutboxMessageQuerySet:
         """Those of the rows that the action would change now."""
-        store = store_of(rows)
-        return rows.using(store.connection.alias).extra(where=[self.change.fits.format(now=store.dialect.now)])
+        store = batches.store_of(rows)
+        # The list of phases lets a database use the due index.
+        phases = sorted({rule.phase for state in self.states for rule in state.rules})
+        rows = rows.using(store.connection.alias).filter(phase__in=phases).extra(where=[self.condition(store)])
+        # At a destination that was removed, a row that is sent again would wait for ever.
+        return rows.filter(destination__in=[*get_catalog().destinations, *self.also_at]) if self.sends_again else rows
 
-    def __call__(
+    def condition(self, store: Store) -> str:
+        return repair.condition(store, self.states, with_payload=self.sends_again)
+
+    def run(
         self,
         rows: OutboxMessageQuerySet,
+        by: Actor,
         *,
-        dry_run: bool = False,
-        on_batch: OnBatch | None = None,
-        limit: int | None = None,
-        matching: OutboxMessageQuerySet | None = None,
+        counted: Set[int] | None = None,
+        form_digest: str | None = None,
+        on_batch: Callable[[list[Row]], object] = lambda rows: None,
     ) -> int:
-        """Change the rows that fit, pass over the others, and return how many changed.
+        """Change and record the rows, a batch at a time. `on_batch` gets each batch after its commit.
 
-        `matching` is the same selection with the rows that came since, if `rows` leaves those out. A replay takes
-        those of them that have overtaken a replayed row of their key.
+        `counted` has the ids that a confirmation counted. No other row changes, except a replay's overtakers.
+        A second run with the same `form_digest` raises IntegrityError, and changes nothing.
         """
-        store, count = store_of(rows), 0
-        # Destination -> lane -> row id.
-        last_replayed: defaultdict[str, dict[int, int]] = defaultdict(dict)
+        run = _Run(self, batches.store_of(rows), by, form_digest, on_batch)
+        rows = rows.using(run.store.connection.alias)
+        if not compat.can_be_narrowed(rows):
+            run.change(self._pages_of_ids(rows))
+            return run.count
+        rows = chosen = self.fitting(rows)
+        if counted is not None:
+            chosen = rows.filter(id__range=(min(counted), max(counted))) if counted else rows.none()
+        # If a key's first row were deleted first, a dispatcher could send the next one before that was deleted too.
+        pages = batches.pages(chosen, newest_first=self.deletes)
+        run.change((row for row in page if counted is None or row.id in counted) for page in pages)
+        run.replay_overtakers(rows)
+        return run.count
 
-        def note(changed: list[Row]) -> int:
-            if changed and on_batch:
-                on_batch(changed)
-            return len(changed)
-
-        for batch in self._batches(self.fitting(rows), limit):
-            changed = batch if dry_run else self._apply(store, batch)
-            count += note(changed)
-            if self.change is repair.REPLAY and not dry_run:
-                last_replayed[batch[0].destination] |= {row.lane: row.id for row in changed if row.lane is not None}
-        for destination, last in last_replayed.items():
-            if last and count != limit:
-                later = self.fitting(rows if matching is None else matching).filter(destination=destination)
-                count += sum(map(note, _replay_overtakers(store, later, destination, last)))
-        return count
-
-    def _apply(self, store: Store, batch: list[Row]) -> list[Row]:
-        destination, ids = batch[0].destination, [row.id for row in batch]
-        changed = set(patiently(store, partial(repair.apply, store, self.change, destination, ids)))
-        wakeup.notify(store, [destination] if changed else [])
-        return [row for row in batch if row.id in changed]
-
-    def _batches(self, rows: OutboxMessageQuerySet, limit: int | None) -> Iterator[list[Row]]:
-        for page in pages(rows, newest_first=self.newest_first, limit=limit):
-            by_destination = defaultdict(list)
-            for row in page:
-                by_destination[row.destination].append(row)
-            for group in by_destination.values():
-                yield from in_batches(group)
+    def _pages_of_ids(self, rows: OutboxMessageQuerySet) -> Iterator[list[Row]]:
+        """For a slice and the like. It is read once, because each change would bring other rows into it."""
+        ids = sorted(set(rows.values_list("id", flat=True)), reverse=self.deletes)
+        table = self.fitting(OutboxMessage.objects.using(rows.db))
+        return (sorted(batches.read(table.filter(id__in=part)), reverse=self.deletes) for part in batches.split(ids))
 
 
-retry = Action(repair.RETRY)
-send_now = Action(repair.SEND_NOW)
-replay = Action(repair.REPLAY)
-# Were a key's first row to go first, a dispatcher could send the next before its turn to be discarded came.
-discard = Action(repair.DISCARD, newest_first=True)
-recover = Action(repair.RECOVER)
+@dataclass
+class _Run:
+    action: Action
+    store: Store
+    by: Actor
+    form_digest: str | None
+    on_batch: Callable[[list[Row]], object]
+    count: int = 0
+    # Destination -> lane -> the id of the last row that was replayed there.
+    last_replayed: defaultdict[str, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
+
+    def change(self, pages: Iterable[Iterable[Row]]) -> None:
+        for batch in chain.from_iterable(map(batches.by_destination, pages)):
+            destination = batch[0].destination
+            changed = self._commit(destination, batch.copy)
+            if self.action.sends_again:
+                self.last_replayed[destination] |= {row.lane: row.id for row in changed if row.lane is not None}
+
+    def replay_overtakers(self, rows: OutboxMessageQuerySet) -> None:
+        for destination, last_replayed in self.last_replayed.items():
+            there = rows.filter(destination=destination)
+            for lanes in overtakers.overtaken_lanes(there, last_replayed):
+                self._commit(destination, partial(overtakers.lock_later_rows, self.store, there, destination, lanes))
+
+    def _commit(self, destination: str, choose: Callable[[], list[Row]]) -> list[Row]:
+        """One transaction chooses the rows, changes them and records that."""
+        action, store = self.action, self.store
+
+        def change() -> list[Row]:
+            if not (rows := choose()):
+                return []
+            ids = set(action.change(store, destination, [row.id for row in rows], action.condition(store)))
+            changed = [row for row in rows if row.id in ids]
+            for number, part in enumerate(batches.split(changed)):
+                form_digest = None if self.count or number else self.form_digest
+                history.record(store, self.by, action.name, part, form_digest)
+            return changed
+
+        if changed := batches.commit(store, destination, change):
+            self.count += len(changed)
+            self.on_batch(changed)
+        return changed
 
 
-def _replay_overtakers(
-    store: Store, rows: OutboxMessageQuerySet, destination: str, last_replayed: dict[int, int]
-) -> Iterator[list[Row]]:
-    for lanes in overtaken_lanes(rows, last_replayed):
-        ids = patiently(store, partial(replay_later_rows, store, rows, destination, lanes))
-        wakeup.notify(store, [destination])
-        for start in range(0, len(ids), BATCH_ROWS):
-            yield from pages(OutboxMessage.objects.using(rows.db).filter(id__in=ids[start : start + BATCH_ROWS]))
+retry = Action(
+    name="retry",
+    states=(State.FAILED,),
+    change=repair.retry,
+    button=_("Retry"),
+    menu=_("Retry selected failed rows"),
+    past=_("Retried"),
+    done=ngettext_lazy("%(rows)s row will be retried now.", "%(rows)s rows will be retried now.", "count"),
+    rule=_("Only failed rows can be retried."),
+)
+send_now = Action(
+    name="send_now",
+    states=(State.SCHEDULED,),
+    change=repair.send_now,
+    button=_("Send now"),
+    menu=_("Send selected scheduled rows now"),
+    past=_("Made due"),
+    done=ngettext_lazy("%(rows)s row is due now.", "%(rows)s rows are due now.", "count"),
+    rule=_("Only rows that wait for a delay or for their next attempt can be sent now."),
+)
+replay = Action(
+    name="replay",
+    states=(State.DELIVERED,),
+    change=repair.replay,
+    sends_again=True,
+    button=_("Replay"),
+    menu=_("Replay selected delivered rows"),
+    past=_("Replayed"),
+    done=ngettext_lazy("%(rows)s row will be sent again.", "%(rows)s rows will be sent again.", "count"),
+    rule=_("Only delivered rows can be replayed. They must have their payload, and a destination in the settings."),
+    warning=_(
+        "Each message is sent again under the same id. Handlers and projections run again."
+        " If a later row of the same key matches too and is delivered in the meantime, it is also sent again,"
+        " although it is not counted here. That way each key ends on its latest message."
+    ),
+)
+recover = Action(
+    name="recover",
+    states=(State.STALE,),
+    change=repair.recover,
+    button=_("Recover"),
+    menu=_("Recover selected stale claims"),
+    past=_("Recovered"),
+    done=ngettext_lazy("%(rows)s row was recovered.", "%(rows)s rows were recovered.", "count"),
+    rule=_("Only rows whose lease has ended can be recovered."),
+)
+discard = Action(
+    name="discard",
+    states=(State.PENDING, State.STALE, State.FAILED),
+    change=repair.discard,
+    deletes=True,
+    button=_("Discard"),
+    menu=_("Discard selected undelivered rows"),
+    past=_("Discarded"),
+    done=ngettext_lazy("%(rows)s row was discarded.", "%(rows)s rows were discarded.", "count"),
+    rule=_("Delivered rows, and rows that a dispatcher is working on, cannot be discarded."),
+    warning=_("A discarded message is never delivered, and cannot be brought back. Its key moves on without it."),
+)
 
-
-def store_of(rows: OutboxMessageQuerySet) -> Store:
-    """Never a replica, to which a queryset without using() may point."""
-    return Store.using(require_outbox_alias(rows.select_for_update().db))
-
-
-def pages(rows: OutboxMessageQuerySet, *, newest_first: bool = False, limit: int | None = None) -> Iterator[list[Row]]:
-    """By id. Rows published meanwhile are left out, so that the work has an end."""
-    newest = OutboxMessage.objects.using(rows.db).order_by("-id").values_list("id", flat=True).first() or 0
-    rest = rows = rows.filter(id__lte=newest).order_by("-id" if newest_first else "id")
-    while size := PAGE_ROWS if limit is None else min(limit, PAGE_ROWS):
-        page = list(map(Row._make, rest.values_list(*Row._fields)[:size]))
-        yield page
-        if len(page) < size:
-            return
-        rest = rows.filter(id__lt=page[-1].id) if newest_first else rows.filter(id__gt=page[-1].id)
-        limit = None if limit is None else limit - size
-
-
-def in_batches(rows: list[Row]) -> Iterator[list[Row]]:
-    return (rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS))
-
-
-def patiently(store: Store, transact: Callable[[], _T]) -> _T:
-    """Run the transaction again when it loses to another."""
-    return rerun_on_conflict(store.connection, transact, seconds=PATIENCE_SECONDS)
+ACTIONS = {action.name: action for action in (retry, send_now, replay, recover, discard)}

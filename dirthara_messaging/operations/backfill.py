@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import partial
 
@@ -15,10 +15,13 @@ from ..inbox.receiving import receivers_of
 from ..models import OutboxDestination, OutboxMessage, OutboxMessageQuerySet
 from ..registry import Catalog, get_catalog
 from ..schema import NO_RECEIVER, PROJECTION_PREFIX, SOURCE_PREFIX
-from ..store import stats, wakeup
+from ..store import stats
 from ..store.copy import copy_to
 from ..store.prune import clock
-from .actions import BATCH_ROWS, patiently, store_of
+from . import batches, history
+from .actions import replay
+from .batches import Row
+from .history import Actor
 
 
 class Backfill:
@@ -26,7 +29,7 @@ class Backfill:
 
     def __init__(self, rows: OutboxMessageQuerySet, receiver: DestinationSettings) -> None:
         self.receiver = receiver
-        self.store = store_of(rows)
+        self.store = batches.store_of(rows)
         there = OutboxMessage.objects.filter(message_id=OuterRef("message_id"), destination=receiver.name)
         self.lacking = (
             rows.using(self.store.connection.alias)
@@ -37,7 +40,7 @@ class Backfill:
     def count_by_name(self) -> Counter[str]:
         return _count_events(self.lacking)
 
-    def count_doubtful(self) -> int:
+    def count_too_old(self) -> int:
         """Events so old that the receiver may have had them, and its rows been pruned since."""
         seconds = self.receiver.policy.retention_seconds
         # Its retention may have been shorter once, or outbox_prune may have gone further.
@@ -47,19 +50,26 @@ class Backfill:
             old |= Q(created_at__lte=clock(self.store) - timedelta(seconds=seconds))
         return _count_events(self.lacking.filter(old)).total()
 
-    def run(self, on_batch: Callable[[int], object] = lambda count: None) -> Counter[str]:
-        """Return how many events of each name the receiver was given."""
+    def choose(self) -> Sequence[int]:
+        """The ids of the rows to copy, in publishing order."""
         # Not by id: the row that is left of an event may be a later copy. No index has this order, so the
         # ids are sorted once, and kept at eight bytes each.
         with stats.reading(self.store):
-            ids = array("q", self.lacking.order_by("created_at", "id").values_list("id", flat=True).iterator())
-        given, name = Counter[str](), self.receiver.name
-        for start in range(0, len(ids), BATCH_ROWS):
-            copied = patiently(self.store, partial(copy_to, self.store, name, ids[start : start + BATCH_ROWS]))
-            wakeup.notify(self.store, [name])
-            given.update(copied)
-            on_batch(len(copied))
-        return given
+            return array("q", self.lacking.order_by("created_at", "id").values_list("id", flat=True).iterator())
+
+    def run(self, ids: Sequence[int], by: Actor) -> Iterator[list[Row]]:
+        """Yield the receiver's new rows as each batch commits."""
+        for part in batches.split(ids):
+            yield batches.commit(self.store, self.receiver.name, partial(self._copy, part, by))
+
+    def _copy(self, ids: Sequence[int], by: Actor) -> list[Row]:
+        name = self.receiver.name
+        copies = OutboxMessage.objects.using(self.lacking.db).filter(message_id__in=copy_to(self.store, name, ids))
+        # Not filtered by destination in SQL, which could lead a database to read all rows of that destination.
+        rows = [row for row in batches.read(copies) if row.destination == name]
+        if rows:
+            history.record(self.store, by, replay.name, rows)
+        return rows
 
 
 def _count_events(rows: OutboxMessageQuerySet) -> Counter[str]:

@@ -1,9 +1,11 @@
-"""Delete delivered rows and idempotency keys that are past their time, a short batch at a time."""
+"""Delete delivered rows, idempotency keys and records of actions that are past their time, a short batch at a time."""
 
 from datetime import datetime
 from typing import NamedTuple
 
-from ..schema import DESTINATION_TABLE, DUE_INDEX, IDEMPOTENCY_TABLE, Phase
+from django.db import Error
+
+from ..schema import ACTION_TABLE, DESTINATION_TABLE, DUE_INDEX, IDEMPOTENCY_TABLE, Phase
 from .due import Position
 from .stats import reading
 from .store import Store
@@ -11,6 +13,7 @@ from .store import Store
 PRUNE_BATCH = 1_000
 # A database takes time to free each byte, so a batch of large payloads is cut short.
 PRUNE_BATCH_BYTES = 32_000_000
+COUNT_STEP = 10_000
 
 
 class Expired(NamedTuple):
@@ -21,13 +24,16 @@ class Expired(NamedTuple):
     forgets_duplicates: bool
     seconds: float
     most_seconds: float | None = None
+    # The time that "ago" counts from. None is the present.
+    as_of: datetime | None = None
 
     def rows(self, store: Store, after: Position | None = None) -> tuple[str, list[object]]:
         """The index serves every condition, so a read that stops at a limit passes no other rows."""
         dialect = store.dialect
+        earlier = _earlier(store, self.as_of)
         source = (
             f"FROM {dialect.table(DUE_INDEX)} WHERE phase = {Phase.DELIVERED:d} AND destination = %s"
-            f" AND due_at <= {dialect.later(dialect.now)}"
+            f" AND due_at <= {earlier}"
         )
         params: list[object] = [self.destination, -self.seconds]
         # Only one lower bound: given two, a database may start its read at the earlier one.
@@ -35,8 +41,33 @@ class Expired(NamedTuple):
             condition, position = dialect.after(*after)
             return f"{source} AND {condition}", params + position
         if self.most_seconds is not None:
-            return f"{source} AND due_at > {dialect.later(dialect.now)}", [*params, -self.most_seconds]
+            return f"{source} AND due_at > {earlier}", [*params, -self.most_seconds]
         return source, params
+
+
+class ExpiredRecords(NamedTuple):
+    """The rows of one of the small tables whose `column` is more than `seconds` ago."""
+
+    table: str
+    key: str
+    column: str
+    seconds: float = 0
+    as_of: datetime | None = None
+
+    def rows(self, store: Store) -> tuple[str, list[object]]:
+        return f"FROM {self.table} WHERE {self.column} <= {_earlier(store, self.as_of)}", [-self.seconds]
+
+
+EXPIRED_KEYS = ExpiredRecords(IDEMPOTENCY_TABLE, "digest", "expires_at")
+
+
+def expired_history(seconds: float) -> ExpiredRecords:
+    return ExpiredRecords(ACTION_TABLE, "id", "created_at", seconds)
+
+
+def _earlier(store: Store, as_of: datetime | None) -> str:
+    dialect = store.dialect
+    return dialect.later(dialect.time_literal(as_of) if as_of else dialect.now)
 
 
 class Pruned(NamedTuple):
@@ -110,20 +141,42 @@ def _change(store: Store, statement: str, ids: list[int], until: datetime) -> in
         return store.run(f"{statement} WHERE {dialect.among(ids)} AND {still_expired}", [dialect.time_value(until)])
 
 
-def prune_keys_batch(store: Store) -> int:
-    dialect = store.dialect
-    expired = f"FROM {IDEMPOTENCY_TABLE} WHERE expires_at <= {dialect.now}"
+def prune_records_batch(store: Store, expired: ExpiredRecords) -> int:
+    source, params = expired.rows(store)
+    select = f"SELECT {expired.key} {source} ORDER BY {expired.column}"
     # Asking first keeps an idle dispatcher away from SQLite's write lock.
-    if not store.rows(f"SELECT 1 {expired} ORDER BY expires_at LIMIT 1"):
+    if not _finds_any(store, f"{select} LIMIT 1", params):
         return 0
     with store.transaction():
-        digests = store.column(f"SELECT digest {expired} ORDER BY expires_at LIMIT 500{dialect.skip_locked}")
-        if digests:
-            store.run(
-                f"DELETE FROM {IDEMPOTENCY_TABLE} WHERE digest IN ({', '.join(['%s'] * len(digests))})",
-                digests,
-            )
-    return len(digests)
+        if keys := store.column(f"{select} LIMIT 500{store.dialect.skip_locked}", params):
+            store.run(f"DELETE FROM {expired.table} WHERE {expired.key} IN ({', '.join(['%s'] * len(keys))})", keys)
+    return len(keys)
+
+
+def count_records(store: Store, expired: ExpiredRecords) -> int:
+    """In steps along the index, so that no statement reads much more than COUNT_STEP rows."""
+    dialect, column = store.dialect, expired.column
+    source, params = expired.rows(store)
+    if not _finds_any(store, f"SELECT 1 {source} ORDER BY {column} LIMIT 1", params):
+        return 0
+    count, rest = 0, source
+    edge = f"SELECT {dialect.time_text(column)} AS edge {{}} ORDER BY {column} LIMIT 1 OFFSET {COUNT_STEP}"
+    with reading(store):
+        while found := store.column(edge.format(rest), params):
+            until = dialect.time_literal(datetime.fromisoformat(found[0]))
+            count += store.column(f"SELECT COUNT(*) {rest} AND {column} <= {until}", params)[0]
+            rest = f"{source} AND {column} > {until}"
+        return count + int(store.column(f"SELECT COUNT(*) {rest}", params)[0])
+
+
+def _finds_any(store: Store, sql: str, params: list[object]) -> bool:
+    """A table that is not migrated yet has no rows. It must not stop a dispatcher."""
+    try:
+        return bool(store.rows(sql, params))
+    except Error as error:
+        if store.dialect.is_missing_table(error):
+            return False
+        raise
 
 
 def clock(store: Store) -> datetime:

@@ -1,66 +1,61 @@
-"""What an operator may do to rows. Each is safe beside running dispatchers and skips rows it does not fit."""
+"""The SQL of an operator's actions. operations/actions.py says which rows each of them takes.
 
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+Each change runs inside a transaction, and is safe beside running dispatchers. It is given up to about a thousand rows
+of one destination, changes those that still meet the condition `fits`, and returns their ids.
+"""
 
-from ..schema import DESTINATION_TABLE, DUE_INDEX, NO_RECEIVER, Phase
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+from ..schema import DESTINATION_TABLE, DUE_INDEX, Phase
 from .ordering import listed_ids, wake_heads
 from .settle import NO_LEASE, take_back
+from .states import State
 from .store import Store
 
+Change = Callable[[Store, str, Collection[int], str], list[int]]
 
-class Repair(NamedTuple):
-    """SQL fragments, in which {now} is the database's clock."""
-
-    fits: str
-    # None deletes the row.
-    change: str | None
-    # A row that a dispatcher may be working on is skipped when locked, not waited for.
-    may_be_busy: bool = True
+_START_AGAIN = f"phase = {Phase.READY:d}, attempts = 0, claims = 0, due_at = {{now}}"
 
 
-_AFRESH = f"phase = {Phase.READY:d}, attempts = 0, claims = 0, due_at = {{now}}"
-_REPLAYED = f"{_AFRESH}, {NO_LEASE}, delivered_at = NULL, last_error = '', in_order = (lane IS NOT NULL)"
-
-RETRY = Repair(f"phase = {Phase.FAILED:d}", _AFRESH, may_be_busy=False)
-SEND_NOW = Repair(f"phase <= {Phase.HELD:d} AND lease_token IS NULL AND due_at > {{now}}", "due_at = {now}")
-REPLAY = Repair(
-    f"phase = {Phase.DELIVERED:d} AND destination <> '{NO_RECEIVER}' AND size > 0",
-    _REPLAYED,
-    may_be_busy=False,
-)
-DISCARD = Repair(f"phase < {Phase.DELIVERED:d} AND (lease_until IS NULL OR lease_until <= {{now}})", None)
-# The count of claims stays, so the row still runs alone and a message that kills dispatchers still fails.
-RECOVER = Repair(f"phase = {Phase.READY:d} AND lease_until <= {{now}}", NO_LEASE)
+def condition(store: Store, states: Iterable[State], *, with_payload: bool) -> str:
+    in_a_state = " OR ".join(state.sql(store.dialect.now) for state in states)
+    return f"({in_a_state}){' AND size > 0' if with_payload else ''}"
 
 
-def apply(store: Store, repair: Repair, destination: str, ids: Collection[int]) -> list[int]:
-    """Repair up to about a thousand rows of one destination, and return the ids of those that fitted."""
-    if not ids:
-        return []
-    with store.transaction():
-        if repair is REPLAY:
-            return replay(store, destination, ids)
-        store.lock_destination(destination)
-        fitted = _lock_fitting(store, repair, destination, ids)
-        if fitted and repair.change:
-            _change(store, repair.change, fitted)
-        elif fitted:
-            store.run(f"{store.dialect.delete} WHERE {store.dialect.among(fitted)}")
-            wake_heads(store, destination, {lane for lane in fitted.values() if lane is not None}, {})
-    return list(fitted)
+def retry(store: Store, destination: str, ids: Collection[int], fits: str) -> list[int]:
+    store.lock_destination(destination)
+    return _update(store, _START_AGAIN, _lock(store, destination, ids, fits, wait=True))
 
 
-def replay(store: Store, destination: str, ids: Collection[int]) -> list[int]:
-    """Inside a transaction. Later rows of the same keys that are under way go again, behind these."""
-    # A delivered row may not be settled yet, and a settling locks its rows before the destination.
-    fitted = _lock_fitting(store, REPLAY, destination, ids)
-    first_ids = {lane: row_id for row_id, lane in sorted(fitted.items(), reverse=True) if lane is not None}
+def send_now(store: Store, destination: str, ids: Collection[int], fits: str) -> list[int]:
+    store.lock_destination(destination)
+    return _update(store, "due_at = {now}", _lock(store, destination, ids, fits))
+
+
+def recover(store: Store, destination: str, ids: Collection[int], fits: str) -> list[int]:
+    """The count of claims stays, so the row still runs alone and a message that kills dispatchers still fails."""
+    store.lock_destination(destination)
+    return _update(store, NO_LEASE, _lock(store, destination, ids, fits))
+
+
+def discard(store: Store, destination: str, ids: Collection[int], fits: str) -> list[int]:
+    store.lock_destination(destination)
+    if locked := _lock(store, destination, ids, fits):
+        store.run(f"{store.dialect.delete} WHERE {store.dialect.among(locked)}")
+        wake_heads(store, destination, {lane for lane in locked.values() if lane is not None}, {})
+    return list(locked)
+
+
+def replay(store: Store, destination: str, ids: Collection[int], fits: str) -> list[int]:
+    """Later rows of the same keys that are under way go again, behind these."""
+    # A delivered row may not be settled yet. Settling locks its rows before the destination, so this must too.
+    locked = _lock(store, destination, ids, fits, wait=True)
+    first_ids = {lane: row_id for row_id, lane in sorted(locked.items(), reverse=True) if lane is not None}
     stop_lanes(store, destination, first_ids)
-    if fitted:
-        _change(store, _REPLAYED, fitted)
+    if locked:
         store.run(f"UPDATE {DESTINATION_TABLE} SET replays = replays + 1 WHERE name = %s", [destination])
-    return list(fitted)
+    undelivered = f"{NO_LEASE}, delivered_at = NULL, last_error = '', in_order = (lane IS NOT NULL)"
+    return _update(store, f"{_START_AGAIN}, {undelivered}", locked)
 
 
 def stop_lanes(store: Store, destination: str, after: Mapping[int, int]) -> None:
@@ -74,22 +69,27 @@ def stop_lanes(store: Store, destination: str, after: Mapping[int, int]) -> None
         take_back(store, listed_ids(listed_since), after)
 
 
-def _lock_fitting(store: Store, repair: Repair, destination: str, ids: Collection[int]) -> dict[int, int | None]:
-    """Row id -> its lane."""
+def _lock(
+    store: Store, destination: str, ids: Collection[int], fits: str, *, wait: bool = False
+) -> dict[int, int | None]:
+    """Row id -> its lane. Without `wait`, locked rows are skipped, since a dispatcher may be working on them."""
     dialect = store.dialect
     return dict(
         store.rows(
             f"SELECT id, lane FROM {dialect.table()} WHERE {dialect.among(ids)}"
-            f" AND {dialect.unindexed(f'destination = %s AND {repair.fits.format(now=dialect.now)}')}"
-            f"{dialect.skip_locked if repair.may_be_busy else dialect.for_update}",
+            f" AND {dialect.unindexed(f'destination = %s AND {fits}')}"
+            f"{dialect.for_update if wait else dialect.skip_locked}",
             [destination],
         )
     )
 
 
-def _change(store: Store, change: str, ids: Collection[int]) -> None:
+def _update(store: Store, assignments: str, ids: Collection[int]) -> list[int]:
+    """In the assignments, {now} stands for the database's clock."""
     dialect = store.dialect
-    store.run(f"UPDATE {dialect.table()} SET {change.format(now=dialect.now)} WHERE {dialect.among(ids)}")
+    if ids:
+        store.run(f"UPDATE {dialect.table()} SET {assignments.format(now=dialect.now)} WHERE {dialect.among(ids)}")
+    return list(ids)
 
 
 def pass_time(store: Store, seconds: float) -> None:

@@ -1,4 +1,4 @@
-"""Which delivered rows have had their time, and their removal."""
+"""Which rows are past their retention, and their removal."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -7,7 +7,16 @@ from datetime import timedelta
 from ..registry import Catalog
 from . import Store
 from .due import Position, having_rows
-from .prune import Expired, Pruned, clock, prune_batch, prune_keys_batch
+from .prune import (
+    EXPIRED_KEYS,
+    Expired,
+    ExpiredRecords,
+    Pruned,
+    clock,
+    expired_history,
+    prune_batch,
+    prune_records_batch,
+)
 from .stats import reading
 
 # A settle may commit a little after the time that it wrote.
@@ -34,6 +43,11 @@ def expired_rows(
     return kinds
 
 
+def expired_records(catalog: Catalog) -> list[ExpiredRecords]:
+    seconds = catalog.settings.history_seconds
+    return [EXPIRED_KEYS] if seconds is None else [EXPIRED_KEYS, expired_history(seconds)]
+
+
 class Pruner:
     """Remembers how far each pass came, so that rows which must stay are not read again and again."""
 
@@ -47,7 +61,7 @@ class Pruner:
             now = clock(store)
             found = having_rows(store, [kind.rows(store, after) for kind, after in self._after.items()])
         for (kind, after), has_rows in zip(list(self._after.items()), found, strict=True):
-            done_until = now - timedelta(seconds=kind.seconds) - _LATE
+            done_until = (kind.as_of or now) - timedelta(seconds=kind.seconds) - _LATE
             while has_rows:
                 with self._borrow() as store:
                     batch = prune_batch(store, kind, after, dry_run=dry_run)
@@ -57,10 +71,10 @@ class Pruner:
                 yield batch
             self._after[kind] = (done_until, 0)
 
-    def idempotency_keys(self) -> Iterator[int]:
+    def records(self, expired: ExpiredRecords) -> Iterator[int]:
         while True:
             with self._borrow() as store:
-                count = prune_keys_batch(store)
+                count = prune_records_batch(store, expired)
             if not count:
                 return
             yield count

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..exceptions import ConfigurationError
-from ..schema import DESTINATION_TABLE, IDEMPOTENCY_TABLE, MESSAGE_TABLE
+from ..schema import ACTION_TABLE, DESTINATION_TABLE, IDEMPOTENCY_TABLE, MESSAGE_TABLE
 from .store import Store
 
 
@@ -55,7 +55,8 @@ def _is_behind(store: Store, sequence: str) -> bool:
 
 
 def _mysql_faults(store: Store) -> Iterator[str]:
-    ours = f"table_schema = DATABASE() AND table_name IN {MESSAGE_TABLE, DESTINATION_TABLE, IDEMPOTENCY_TABLE}"
+    tables = (MESSAGE_TABLE, DESTINATION_TABLE, IDEMPOTENCY_TABLE, ACTION_TABLE)
+    ours = f"table_schema = DATABASE() AND table_name IN {tables}"
     for table, charset in store.rows(
         f"SELECT DISTINCT table_name, character_set_name FROM information_schema.columns WHERE {ours}"
         " AND column_name IN ('payload', 'headers', 'key', 'last_error', 'result') AND character_set_name <> 'utf8mb4'"

@@ -36,6 +36,7 @@ def test_a_failed_attempt_shows_its_payload_headers_traceback_and_next_time(admi
     assert "of at most 3" in text
     assert response.context["next_attempt"] == f"{timezone.localtime(row.due_at):%Y-%m-%d %H:%M:%S}"
     assert [repair.name for repair in response.context["fitting"]] == ["send_now", "discard"]
+    assert 'value="send_now"' in response.text
 
 
 @pytest.mark.parametrize(

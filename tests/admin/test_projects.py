@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import pytest
-from django.contrib.admin.models import LogEntry
 from django.db import OperationalError, connections
 from django.utils import translation
 
@@ -30,12 +29,12 @@ def test_each_database_has_its_own_rows_pages_and_history(admin_client, configur
 
     assert (OutboxMessage.objects.failed().count(), OutboxMessage.objects.using("other").failed().count()) == (1, 0)
     url = changelist(admin_client, database="other").url_for_result(there)
-    assert url == LogEntry.objects.get().get_admin_url()
     page = admin_client.get(url)
     assert "shop.There" in page.text
     assert page.context["list_url"] == f"{LIST}?database=other"
-    assert "Retried." in admin_client.get(page.context["history_url"]).text
-    assert "Retried." not in admin_client.get(row_url(here, "history")).text
+    assert "Retried" in admin_client.get(page.context["history_url"]).text
+    assert "Retried" not in admin_client.get(row_url(here, "history")).text
+    assert "shop.There" in admin_client.get(f"{LIST}history/?database=other").text
     assert "?database=other" in admin_client.get(LIST).text
     assert [each["alias"] for each in admin_client.get(OVERVIEW).context["databases"]] == ["default", "other"]
 

@@ -4,12 +4,12 @@ import json
 from collections import defaultdict
 
 import pytest
-from django.contrib.admin.models import LogEntry
 from django.db import transaction
 from playwright.sync_api import expect
 
 from dirthara_messaging import outbox
 from dirthara_messaging.models import OutboxMessage
+from dirthara_messaging.operations import history
 from dirthara_messaging.schema import Phase
 from tests.support.browser import log_in
 from tests.support.bulk import fill
@@ -84,7 +84,7 @@ def test_a_handler_fails_500_keys_and_one_action_mends_them_in_order(
     page.reload()
     expect(local.locator(".outbox-badge")).to_have_text("OK")
     expect(page.locator(".outbox-chart")).to_contain_text("1,500")
-    assert LogEntry.objects.count() == 500
+    assert sum(len(entry.rows) for entry in history.read("default", 9)) == 500
     assert dispatcher.stop() == 0
 
 

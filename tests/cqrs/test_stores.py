@@ -14,7 +14,7 @@ from dirthara_messaging.cqrs.stores.database import DatabaseStore
 from dirthara_messaging.exceptions import ConfigurationError, OutboxNotMigrated
 from dirthara_messaging.models import IdempotencyRecord
 from dirthara_messaging.store import Store
-from dirthara_messaging.store.prune import prune_keys_batch
+from dirthara_messaging.store.prune import EXPIRED_KEYS, prune_records_batch
 from dirthara_messaging.testing.stores import IdempotencyStoreConformance, at_once
 from tests.support.waiting import wait_until
 
@@ -130,7 +130,7 @@ def test_only_expired_keys_are_pruned(transactional_db, shop, configure):
     configure(IDEMPOTENCY={"TTL": 0.001})
     command_bus.dispatch(PlaceOrder("expired"))
 
-    assert wait_until(lambda: prune_keys_batch(Store.using("default"))) == 1
+    assert wait_until(lambda: prune_records_batch(Store.using("default"), EXPIRED_KEYS)) == 1
     assert IdempotencyRecord.objects.count() == 1
     assert command_bus.dispatch(PlaceOrder("kept")) == kept
 

@@ -7,10 +7,9 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.db import transaction
 
-from dirthara_messaging import outbox
+from dirthara_messaging import operations, outbox
 from dirthara_messaging.models import OutboxDestination
 from dirthara_messaging.schema import Phase
-from dirthara_messaging.store import Store, repair
 from dirthara_messaging.transports import Transport, TransportUnavailable
 from tests.support.broker import Broker
 from tests.support.outbox import commit, rows, wait_for_deliveries
@@ -58,9 +57,9 @@ def test_a_good_row_behind_two_batches_of_bad_ones_goes_in_the_same_run(broker, 
 
 
 @both_kinds
-@pytest.mark.parametrize("mend", [repair.RETRY, repair.DISCARD])
+@pytest.mark.parametrize("action", [operations.retry, operations.discard], ids=["retry", "discard"])
 def test_a_failed_row_holds_its_key_alone_until_it_is_retried_or_discarded(
-    broker, configure, tmp_path, transport, mend
+    broker, configure, tmp_path, transport, action
 ):
     configure(DESTINATIONS={"remote": broker.destination(transport)}, RETRY_SCHEDULE=[])
     (failing := tmp_path / "failing").touch()
@@ -72,10 +71,10 @@ def test_a_failed_row_holds_its_key_alone_until_it_is_retried_or_discarded(
     assert set(rows.pending().values_list("phase", "attempts")) == {(Phase.HELD, 0)}
 
     failing.unlink()
-    repair.apply(Store.using("default"), mend, "remote", [rows.failed().get().id])
+    assert action(rows.failed()) == 1
     dispatch()
 
-    assert broker.numbers[3:] == list(range(1 if mend is repair.RETRY else 2, 700))
+    assert broker.numbers[3:] == list(range(1 if action is operations.retry else 2, 700))
 
 
 @pytest.mark.slow

@@ -1,13 +1,17 @@
 from datetime import timedelta
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from dirthara_messaging.models import IdempotencyRecord
 from dirthara_messaging.schema import NO_RECEIVER
+from dirthara_messaging.store import Store, prune
 from dirthara_messaging.testing.factories import OutboxMessageFactory
 from tests.support.commands import manage
 from tests.support.outbox import rows
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.django_db
 
@@ -56,6 +60,35 @@ def test_expired_idempotency_keys_go():
     assert manage("outbox_prune", "--dry-run", "--json").json["idempotency_keys"] == 1
     assert manage("outbox_prune", "--json").json["idempotency_keys"] == 1
     assert [record.digest for record in IdempotencyRecord.objects.all()] == ["live"]
+
+
+def test_keys_are_counted_in_bounded_steps(monkeypatch):
+    monkeypatch.setattr(prune, "COUNT_STEP", 3)
+    now = timezone.now()
+    IdempotencyRecord.objects.bulk_create(
+        IdempotencyRecord(digest=number, expires_at=now - timedelta(hours=number // 2 + 1)) for number in range(11)
+    )
+
+    with CaptureQueriesContext(connection) as queries:
+        assert manage("outbox_prune", "--dry-run", "--json").json["idempotency_keys"] == 11
+
+    assert sum(f"COUNT(*) FROM {prune.EXPIRED_KEYS.table}" in query["sql"] for query in queries) == 3
+
+
+def test_what_expires_while_the_question_is_open_stays(monkeypatch):
+    aged("counted", 1)
+
+    def deliver_and_agree():
+        # Later than the question, and past by the time of the answer.
+        later = prune.clock(Store(connection)) + timedelta(milliseconds=5)
+        OutboxMessageFactory(name="late", delivered=True, due_at=later)
+        wait_until(lambda: prune.clock(Store(connection)) > later)
+        return "yes"
+
+    monkeypatch.setattr("builtins.input", deliver_and_agree)
+
+    assert "This deletes 1 row" in manage("outbox_prune", "--older-than", "0s").err
+    assert left() == {"late"}
 
 
 def test_older_than_asks_first_and_keeps_the_memory_of_duplicates():

@@ -11,8 +11,8 @@ from django.db import connections
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from dirthara_messaging.operations import actions
-from dirthara_messaging.store import repair
+from dirthara_messaging.operations import batches
+from dirthara_messaging.schema import Phase
 from dirthara_messaging.testing import drain_outbox
 from dirthara_messaging.testing.factories import OutboxMessageFactory as Row
 from tests.operations.test_readiness import ReadsElsewhere
@@ -152,6 +152,25 @@ def test_rows_published_while_the_question_is_open_are_kept(monkeypatch):
     assert [row.name for row in rows.all()] == ["late"]
 
 
+@pytest.mark.parametrize("options", [["--all"], ["--until", "15m"], ["--state", "all"]], ids=" ".join)
+def test_a_row_that_begins_to_match_while_the_question_is_open_is_kept(monkeypatch, options):
+    long_ago = timezone.now() - timedelta(hours=1)
+    old = {"created_at": long_ago, "due_at": long_ago}
+    Row(failed=True, **old)
+    busy = Row(processing=True)
+    Row(failed=True, **old)
+
+    def fail_and_agree():
+        rows.filter(pk=busy.pk).update(phase=Phase.FAILED, lease_token=None, lease_until=None, **old)
+        return "yes"
+
+    monkeypatch.setattr("builtins.input", fail_and_agree)
+    result = manage("outbox_discard", *options)
+
+    assert "This deletes 2 rows" in result.err
+    assert list(rows.all()) == [busy]
+
+
 def test_discard_by_filter_takes_failed_rows_only_and_frees_their_keys():
     Row(message=Job(1), key="k", failed=True), Row(message=Job(2), key="k")
     drain_outbox()
@@ -226,9 +245,9 @@ def test_call_command_takes_lone_values():
 @pytest.fixture
 def between_batches(monkeypatch):
     def install(hook):
-        real = repair.apply
-        monkeypatch.setattr(actions, "BATCH_ROWS", 1)
-        monkeypatch.setattr(repair, "apply", lambda *arguments: hook() or real(*arguments))
+        real = batches.commit
+        monkeypatch.setattr(batches, "BATCH_ROWS", 1)
+        monkeypatch.setattr(batches, "commit", lambda *arguments: hook() or real(*arguments))
 
     return install
 

@@ -9,7 +9,7 @@ from django.db import connections, transaction
 from django.utils import timezone
 
 from dirthara_messaging.events import event_bus
-from dirthara_messaging.operations import backfill
+from dirthara_messaging.operations import backfill, batches, history
 from dirthara_messaging.registry import get_catalog
 from dirthara_messaging.registry.handlers import projection_handler
 from dirthara_messaging.testing import drain_outbox
@@ -128,7 +128,7 @@ def test_given_events_hold_their_key_behind_a_failure():
 
 
 def test_the_order_is_that_of_publishing_even_when_only_later_copies_are_left(monkeypatch):
-    monkeypatch.setattr(backfill, "BATCH_ROWS", 7)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 7)
     happen(*range(40), key="a")
     start = timezone.now() - timedelta(hours=1)
     originals = list(rows.order_by("id").values_list("id", flat=True))
@@ -248,13 +248,14 @@ def test_a_receiver_that_takes_no_events_is_refused(to, complaint):
 
 @pytest.mark.django_db(transaction=True)
 def test_runs_at_the_same_time_give_each_event_once_and_in_order(monkeypatch):
-    monkeypatch.setattr(backfill, "BATCH_ROWS", 10)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 10)
     happen(*range(100), key="a")
     seen, counts = deploy("new"), []
     receiver = get_catalog().destinations["projection:new"]
 
     def run():
-        counts.append(backfill.Backfill(rows.all(), receiver).run().total())
+        job = backfill.Backfill(rows.all(), receiver)
+        counts.append(sum(map(len, job.run(job.choose(), history.Actor("ann", "command")))))
         connections.close_all()
 
     threads = [threading.Thread(target=run) for _ in range(3)]
@@ -265,6 +266,24 @@ def test_runs_at_the_same_time_give_each_event_once_and_in_order(monkeypatch):
 
     assert (len(counts), sum(counts)) == (3, 100)
     assert seen == list(range(100))
+    recorded = sorted(row.id for entry in history.read("default", 99) for row in entry.rows)
+    assert recorded == sorted(rows.filter(destination="projection:new").values_list("id", flat=True))
+
+
+def test_an_event_that_comes_while_the_question_is_open_is_not_given(monkeypatch):
+    happen(1, 2)
+    deploy("new")
+
+    def publish_as_old_code_and_agree():
+        happen(3)
+        rows.filter(destination="projection:new").update(destination="projection:old")
+        return "yes"
+
+    monkeypatch.setattr("builtins.input", publish_as_old_code_and_agree)
+    result = manage("outbox_replay", "--to", "new", terminal=True)
+
+    assert "This sends 2 rows" in result.err
+    assert rows.filter(destination="projection:new").count() == 2
 
 
 @pytest.mark.slow

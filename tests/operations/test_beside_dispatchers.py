@@ -8,7 +8,8 @@ import pytest
 from django.db import connection, connections, transaction
 
 from dirthara_messaging import operations, outbox
-from dirthara_messaging.operations import actions
+from dirthara_messaging.operations import batches
+from dirthara_messaging.operations.history import Actor
 from dirthara_messaging.schema import Phase
 from dirthara_messaging.store import Store
 from dirthara_messaging.testing.factories import OutboxMessageFactory
@@ -27,7 +28,7 @@ def by_key(arrivals):
 
 
 def test_retry_and_replay_keep_each_keys_order(broker, configure, spawn, tmp_path, monkeypatch):
-    monkeypatch.setattr(actions, "BATCH_ROWS", 7)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 7)
     configure(RETRY_SCHEDULE=[], CONCURRENCY=2)
     (broken := tmp_path / "broken").touch()
     with transaction.atomic():
@@ -50,7 +51,7 @@ def test_retry_and_replay_keep_each_keys_order(broker, configure, spawn, tmp_pat
 
 
 def test_discarding_a_keys_queue_sends_none_of_it_and_frees_what_is_left(transactional_db, broker, monkeypatch):
-    monkeypatch.setattr(actions, "BATCH_ROWS", 5)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 5)
     exits = []
 
     def dispatch(_=None):
@@ -62,14 +63,14 @@ def test_discarding_a_keys_queue_sends_none_of_it_and_frees_what_is_left(transac
     doomed = rows.exclude(id=rows.latest("id").id)
 
     # After each batch, a dispatcher takes whatever that batch has set free.
-    assert operations.discard(doomed, on_batch=dispatch) == 30
+    assert operations.discard.run(doomed, Actor("ann", "python"), on_batch=dispatch) == 30
 
     assert exits == [0] * 7
     assert broker.numbers == [30]
 
 
 @pytest.mark.slow
-def test_a_batch_outwaits_a_lock_that_is_held_past_the_databases_own_timeout(transactional_db):
+def test_a_batch_waits_for_a_lock_that_is_held_past_the_databases_own_timeout(transactional_db):
     OutboxMessageFactory(failed=True)
     locked = threading.Event()
 

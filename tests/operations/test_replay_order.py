@@ -4,7 +4,8 @@ import pytest
 from django.core.management import call_command
 
 from dirthara_messaging import operations
-from dirthara_messaging.operations import actions
+from dirthara_messaging.operations import batches, history
+from dirthara_messaging.operations.history import Actor
 from dirthara_messaging.testing import drain_outbox
 from tests.support.commands import manage
 from tests.support.outbox import commit, effects, rows, wait_for_deliveries
@@ -32,7 +33,7 @@ def test_a_batch_that_is_under_way_goes_again_behind_the_replayed_rows(broker, s
 
 
 def test_a_row_that_overtakes_a_long_replay_goes_again_and_no_other_does(monkeypatch):
-    monkeypatch.setattr(actions, "BATCH_ROWS", 2)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 2)
     commit([Job(100), Job(101)], key="other")
     commit(map(Job, range(4)), key="k")
     drain_outbox()
@@ -44,7 +45,7 @@ def test_a_row_that_overtakes_a_long_replay_goes_again_and_no_other_does(monkeyp
             commit([Job(number)], key=key)
             drain_outbox()
 
-    assert operations.replay(rows.all(), on_batch=deliver_live_traffic) == 7
+    assert operations.replay.run(rows.all(), Actor("ann", "python"), on_batch=deliver_live_traffic) == 7
     drain_outbox()
 
     assert effects()[6:] == [100, 101, 102, 0, 1, 4, 2, 3, 4]
@@ -64,11 +65,12 @@ def test_a_row_that_is_delivered_while_the_question_is_open_goes_again(monkeypat
     drain_outbox()
 
     assert effects()[4:] == [0, 1, 2]
+    assert [len(entry.rows) for entry in history.read("default", 9)] == [1, 2]
 
 
 def test_rows_that_were_not_chosen_stay_delivered():
     commit(map(Job, range(3)), key="k")
     drain_outbox()
     assert operations.replay(rows.filter(pk=rows.earliest("id").pk)) == 1
-    assert operations.replay(rows.all(), limit=1) == 1
+    assert operations.replay(rows.delivered().order_by("id")[:1]) == 1
     assert rows.delivered().count() == 1

@@ -5,8 +5,9 @@ from contextlib import ExitStack
 import pytest
 from django.db import connection
 
+from dirthara_messaging import operations
 from dirthara_messaging.schema import MESSAGE_TABLE, Phase
-from dirthara_messaging.store import Store, repair
+from dirthara_messaging.store import Store
 from dirthara_messaging.store.bookmarks import LaneBookmarks
 from dirthara_messaging.store.claim import Claimer
 from dirthara_messaging.store.due import Scope
@@ -63,7 +64,7 @@ def test_the_bookmark_rises_although_some_publisher_is_always_open(claimer):
 
 def test_a_row_that_is_replayed(claimer):
     assert deliver_some(claimer) > rows.earliest("id").id
-    repair.apply(Store(connection), repair.REPLAY, "remote", [rows.earliest("id").id])
+    operations.replay(rows.order_by("id")[:1])
     fail_the_head_elsewhere()
     assert_the_key_is_held(claimer)
 

@@ -12,6 +12,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from dirthara_messaging import operations
 from dirthara_messaging.exceptions import ConnectionLost, dotted
 from dirthara_messaging.store import Store, repair
 from dirthara_messaging.store.bookmarks import LaneBookmarks
@@ -159,7 +160,9 @@ class Machine(RuleBasedStateMachine):
 
     def _repair(self, action, ids):
         sent = {id_: row.unsettled_claims for id_, row in self.model.rows.items() if row.token in self.arrived}
-        fitted = repair.apply(self.store, getattr(repair, action), "remote", ids)
+        chosen = getattr(operations, action.lower())
+        with self.store.transaction():
+            fitted = chosen.change(self.store, "remote", ids, chosen.condition(self.store)) if ids else []
         assert set(fitted) == {row_id for row_id in ids if self.model.repair(action, row_id)}
         # A replay may miss rows that have all arrived, once their worker has made its next claim.
         for row in rows.filter(id__in=sent, claims__gt=0):

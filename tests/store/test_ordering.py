@@ -4,6 +4,7 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
+from dirthara_messaging import operations
 from dirthara_messaging.store import Store, repair
 from dirthara_messaging.store.claim import Claimer
 from dirthara_messaging.store.due import Scope
@@ -31,7 +32,7 @@ def replayed():
     """Ten rows that were replayed while an eleventh of their key was claimed, and that claim."""
     commit(map(Parcel, range(11)), key="k")
     first, running = deliver(claim(10)), claim(1)
-    repair.apply(Store(connection), repair.REPLAY, "remote", first)
+    operations.replay(rows.filter(id__in=first))
     return first, running
 
 

@@ -58,7 +58,8 @@ def test_a_row_without_its_payload_is_never_sent_again(configure, admin_client):
     row = rows.get()
 
     assert operations.replay(rows.all()) == 0
-    assert copy_to(Store(connection), "other", [row.id]) == []
+    with (store := Store(connection)).transaction():
+        assert copy_to(store, "other", [row.id]) == []
     page = admin_client.get(reverse("admin:dirthara_messaging_outboxmessage_change", args=[row.id]))
     assert "The payload is not kept." in page.text
     assert manage("outbox_inspect", "--id", str(row.message_id)).code == 0

@@ -6,8 +6,7 @@ from ...models import OutboxMessageQuerySet
 from ...operations import Filters
 from ...schema import Phase
 from ..filters import read_state
-from ..output import counted
-from ..repairing import ChosenRowsCommand, Tally, tally_lines
+from ..repairing import ChosenRowsCommand
 
 STATES = ("failed", "pending", "processing", "all")
 
@@ -15,7 +14,6 @@ STATES = ("failed", "pending", "processing", "all")
 class Command(ChosenRowsCommand):
     help = "Delete undelivered rows for good, and let the rows behind them go on. Asks first."
     action = operations.discard
-    verb, past, fits = "discard", "discarded", "an undelivered row that no dispatcher is working on"
 
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)
@@ -37,6 +35,3 @@ class Command(ChosenRowsCommand):
         if rows.pending().exists():
             self.warn("Pending rows match too, and stay. To discard them, add --state pending or --state all.")
         return rows.failed()
-
-    def ask(self, foreseen: Tally) -> None:
-        self.confirm(tally_lines(foreseen), f"This deletes {counted(foreseen.total())}, never to be delivered.")

@@ -2,29 +2,30 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any, NamedTuple
 
 from django.core.management.base import CommandError, CommandParser
 
-from ...models import IdempotencyRecord
-from ...models.fields import UTCNow
 from ...operations import parse_time
-from ...operations.actions import patiently
+from ...operations.batches import LOCK_TIMEOUT_SECONDS
 from ...registry import get_catalog
-from ...schema import MAX_SECONDS, NO_RECEIVER, Phase
+from ...schema import ACTION_TABLE, IDEMPOTENCY_TABLE, MAX_SECONDS, NO_RECEIVER, Phase
 from ...store import Store, stats
-from ...store.prune import Expired
-from ...store.retention import Pruner, expired_rows
+from ...store.conflicts import rerun_on_conflict
+from ...store.prune import Expired, ExpiredRecords, clock, count_records
+from ...store.retention import Pruner, expired_records, expired_rows
 from ..filters import read_destinations
 from ..output import OperatorCommand, add_change_arguments, counted, table
+
+# The small tables, as the output names them. No destination has such a name.
+KEYS, HISTORY = "(idempotency keys)", "(history entries)"
+_LABELS = {IDEMPOTENCY_TABLE: KEYS, ACTION_TABLE: HISTORY}
 
 
 class Group(NamedTuple):
     database: str
-    # None stands for the idempotency keys.
-    destination: str | None
-    # The rows stay as the memory of duplicates, and lose their contents.
+    destination: str
+    # The rows lose their contents, but stay so that duplicates are recognised.
     emptied: bool = False
 
 
@@ -32,7 +33,7 @@ Tally = Counter[Group]
 
 
 class Command(OperatorCommand):
-    help = "Delete delivered rows that are past their retention, and expired idempotency keys, as a dispatcher does."
+    help = "Delete delivered rows, idempotency keys and history that are past their time, as a dispatcher does."
 
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)
@@ -52,14 +53,17 @@ class Command(OperatorCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         stores = [Store.using(alias) for alias in self.migrated_aliases()]
         named = read_destinations(self.listed("destination"), [store.connection.alias for store in stores])
-        kinds = expired_rows(get_catalog(), named or None, self._age())
-        tally = sum((_prune(store, kinds, with_keys=not named, dry_run=True) for store in stores), Counter())
+        kinds: list[Expired | ExpiredRecords] = [*expired_rows(get_catalog(), named or None, self._age())]
+        kinds += [] if named else expired_records(get_catalog())
+        # Ages count from this moment, so that what expires while a person reads the question stays.
+        work = [(store, kind._replace(as_of=now)) for store in stores for now in [clock(store)] for kind in kinds]
+        tally = sum((_prune(store, kind, dry_run=True) for store, kind in work), Counter())
         if tally and not options["dry_run"]:
             # By the retention alone, it deletes what a dispatcher would, so cron needs no --noinput.
             if sys.stdin.isatty() or options["older_than"] is not None:
                 self.confirm(_lines(tally), f"This deletes {counted(tally.total())} for good.")
             with self.progress(tally.total()) as advance:
-                tally = sum((_prune(store, kinds, with_keys=not named, advance=advance) for store in stores), Counter())
+                tally = sum((_prune(store, kind, advance=advance) for store, kind in work), Counter())
         self._report(tally, [] if named else sorted({name for store in stores for name in _unknown(store)}))
 
     def _age(self) -> float | None:
@@ -75,11 +79,11 @@ class Command(OperatorCommand):
         groups: list[dict[str, Any]] = [
             {"database": group.database, "destination": group.destination, "count": count}
             for group, count in tally.items()
-            if group.destination and not group.emptied
+            if group.destination not in (KEYS, HISTORY) and not group.emptied
         ]
-        keys = sum(count for group, count in tally.items() if group.destination is None)
+        keys, entries = (sum(n for group, n in tally.items() if group.destination == name) for name in (KEYS, HISTORY))
         payloads = sum(count for group, count in tally.items() if group.emptied)
-        dry_run, rows = self.options["dry_run"], tally.total() - keys - payloads
+        dry_run, rows = self.options["dry_run"], tally.total() - keys - entries - payloads
         self.emit(
             {
                 "action": "prune",
@@ -88,6 +92,7 @@ class Command(OperatorCommand):
                 "groups": groups,
                 "payloads": payloads,
                 "idempotency_keys": keys,
+                "history_entries": entries,
                 "unknown_destinations": unknown,
             }
         )
@@ -102,32 +107,26 @@ class Command(OperatorCommand):
 
 def _prune(
     store: Store,
-    kinds: list[Expired],
+    kind: Expired | ExpiredRecords,
     *,
-    with_keys: bool,
     dry_run: bool = False,
     advance: Callable[[int], object] = lambda count: None,
 ) -> Tally:
     alias = store.connection.alias
     tally: Tally = Counter()
 
-    def prune_messages(kind: Expired) -> None:
-        for batch in Pruner([kind], store.lend).messages(dry_run=dry_run):
-            tally[Group(alias, kind.destination)] += batch.deleted
-            tally[Group(alias, kind.destination, emptied=True)] += batch.emptied
-            advance(batch.deleted + batch.emptied)
+    def prune() -> None:
+        if isinstance(kind, Expired):
+            for batch in Pruner([kind], store.lend).messages(dry_run=dry_run):
+                tally[Group(alias, kind.destination)] += batch.deleted
+                tally[Group(alias, kind.destination, emptied=True)] += batch.emptied
+                advance(batch.deleted + batch.emptied)
+        else:
+            for count in [count_records(store, kind)] if dry_run else Pruner([], store.lend).records(kind):
+                tally[Group(alias, _LABELS[kind.table])] += count
+                advance(count)
 
-    def prune_keys() -> None:
-        for count in Pruner([], store.lend).idempotency_keys():
-            tally[Group(alias, None)] += count
-            advance(count)
-
-    for kind in kinds:
-        patiently(store, partial(prune_messages, kind))
-    if with_keys and dry_run:
-        tally[Group(alias, None)] = IdempotencyRecord.objects.using(alias).filter(expires_at__lte=UTCNow()).count()
-    elif with_keys:
-        patiently(store, prune_keys)
+    rerun_on_conflict(store.connection, prune, seconds=LOCK_TIMEOUT_SECONDS)
     return tally
 
 
@@ -138,7 +137,7 @@ def _unknown(store: Store) -> set[str]:
 
 def _lines(tally: Tally) -> list[str]:
     rows = [
-        (f"{count:,}", alias, f"{name} (only the payloads)" if emptied else name or "(idempotency keys)")
+        (f"{count:,}", alias, f"{name} (only the payloads)" if emptied else name)
         for (alias, name, emptied), count in tally.items()
     ]
     return table(["ROWS", "DATABASE", "DESTINATION"], rows, indent="  ") if rows else []

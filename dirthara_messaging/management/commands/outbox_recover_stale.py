@@ -1,5 +1,3 @@
-from typing import Any
-
 from django.core.management.base import CommandParser
 
 from ... import operations
@@ -11,7 +9,6 @@ from ..repairing import RepairCommand
 class Command(RepairCommand):
     help = "Make rows whose lease has ended pending again. A running dispatcher takes such rows over by itself."
     action = operations.recover
-    verb, past, fits = "recover", "recovered", "a row whose lease has ended"
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
@@ -22,7 +19,3 @@ class Command(RepairCommand):
             help="The most rows to recover, oldest first. Default: all.",
         )
         super().add_arguments(parser)
-
-    def handle(self, *args: Any, **options: Any) -> None:
-        aliases = self.migrated_aliases()
-        self.repair(aliases, self.filters(aliases), options["limit"])

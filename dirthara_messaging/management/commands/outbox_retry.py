@@ -11,7 +11,7 @@ from ..repairing import ChosenRowsCommand
 class Command(ChosenRowsCommand):
     help = "Make failed rows due again, with a fresh retry schedule. Each key keeps its order."
     action = operations.retry
-    verb, past, fits = "retry", "retried", "a failed row; for a scheduled one add --send-now"
+    hint = " For a scheduled row, add --send-now."
 
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)
@@ -23,8 +23,7 @@ class Command(ChosenRowsCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         if options["send_now"]:
-            self.action = operations.send_now
-            self.verb, self.past, self.fits = "send now", "made due", "a row that is scheduled for later"
+            self.action, self.hint = operations.send_now, ""
         super().handle(*args, **options)
 
     def narrow(self, rows: OutboxMessageQuerySet, filters: Filters) -> OutboxMessageQuerySet:

@@ -22,15 +22,16 @@ _rows = OutboxMessage.objects
 
 def record_operations():
     """An operation's `on_batch` comes after the commit, whose answer may be lost. So record inside the transaction."""
-    lock_fitting, kinds = repair._lock_fitting, {repair.REPLAY: REPLAYED, repair.DISCARD: DISCARDED}
+    lock = repair._lock
 
-    def lock_and_record(store, change, destination, ids):
-        fitted = lock_fitting(store, change, destination, ids)
-        if fitted and change in kinds:
-            Deed.objects.create(kind=kinds[change], numbers=_numbers(_rows.filter(pk__in=fitted)))
-        return fitted
+    def lock_and_record(store, destination, ids, fits, **options):
+        locked = lock(store, destination, ids, fits, **options)
+        kinds = {operations.replay.condition(store): REPLAYED, operations.discard.condition(store): DISCARDED}
+        if locked and fits in kinds:
+            Deed.objects.create(kind=kinds[fits], numbers=_numbers(_rows.filter(pk__in=locked)))
+        return locked
 
-    patch.object(repair, "_lock_fitting", lock_and_record).start()
+    patch.object(repair, "_lock", lock_and_record).start()
 
 
 def retry_failed_rows(leave_some):
