@@ -1,0 +1,276 @@
+"""What compat.py assumes about Django and asgiref. If one of these fails after an upgrade, they have changed."""
+
+import asyncio
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.db import Error, IntegrityError, close_old_connections, connections, migrations, transaction
+from django.db.migrations.state import ProjectState
+from django.db.models.signals import post_save
+from django.dispatch import Signal
+from django.http import HttpResponse
+from django.test import override_settings
+from django.urls import path
+
+from dirthara_messaging import compat
+from tests.cqrs.app.models import Order, RushOrder
+from tests.cqrs.support import rolled_back
+from tests.testapp.models import Effect
+
+committed = pytest.mark.django_db(transaction=True)
+
+
+@pytest.fixture
+def connection():
+    return connections["default"]
+
+
+@pytest.fixture
+def copied(transactional_db, connection):
+    with closing(compat.copy_connection(connection)) as copy:
+        yield copy
+
+
+def depth(connection):
+    return compat.in_transaction(connection), compat.in_atomic_block(connection), compat.in_nested_block(connection)
+
+
+def select_one(connection):
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT 1")
+        return cursor.fetchone()[0]
+
+
+@committed
+def test_how_deep_in_transactions_a_connection_is(connection):
+    assert depth(connection) == (False, False, False)
+    with transaction.atomic():
+        assert depth(connection) == (True, True, False)
+        with transaction.atomic(savepoint=False):
+            assert depth(connection) == (True, True, True)
+    transaction.set_autocommit(False)
+    manual = depth(connection)
+    transaction.set_autocommit(True)
+    assert manual == (True, False, False)
+
+
+def test_a_test_cases_own_transaction_does_not_count(db, connection):
+    assert not compat.in_transaction(connection)
+    with transaction.atomic():
+        assert compat.in_transaction(connection)
+
+
+@committed
+def test_a_write_transaction_commits_and_rolls_back_like_atomic(connection):
+    with compat.WriteTransaction(connection):
+        Effect.objects.create(number=1)
+        with suppress(KeyError), compat.WriteTransaction(connection):
+            Effect.objects.create(number=2)
+            raise KeyError
+    assert [effect.number for effect in Effect.objects.all()] == [1]
+
+
+@committed
+@pytest.mark.only_on("sqlite")
+def test_only_a_write_transaction_has_sqlites_lock_from_its_start(connection):
+    connection.close()
+    with closing(sqlite3.connect(connection.settings_dict["NAME"], timeout=0)) as rival:
+        with compat.WriteTransaction(connection), pytest.raises(sqlite3.OperationalError, match="locked"):
+            rival.execute("BEGIN IMMEDIATE")
+        with transaction.atomic():
+            rival.execute("BEGIN IMMEDIATE")
+            rival.rollback()
+
+
+@committed
+def test_a_watch_sees_each_kind_of_rollback(connection):
+    with rolled_back():
+        outer = compat.TransactionWatch(connection)
+        with rolled_back():
+            inner = compat.TransactionWatch(connection)
+        assert (outer.rolled_back, inner.rolled_back) == (False, True)
+    assert (outer.rolled_back, outer.committed) == (True, False)
+    with transaction.atomic():
+        cut_off = compat.TransactionWatch(connection)
+        connection.close()
+    assert cut_off.rolled_back
+
+
+@committed
+def test_a_watch_sees_a_commit_that_a_plain_hook_misses(connection):
+    """Should the plain hook ever run here, the watch need no longer move itself to the front."""
+    ran = []
+    with pytest.raises(ZeroDivisionError), transaction.atomic():
+        transaction.on_commit(lambda: 1 / 0)
+        transaction.on_commit(lambda: ran.append("plain"), robust=True)
+        watch = compat.TransactionWatch(connection, lambda: ran.append("watch"))
+    assert (watch.committed, watch.rolled_back, ran) == (True, False, ["watch"])
+
+
+def test_in_a_test_case_a_watch_keeps_its_place_and_never_commits(db, connection, django_capture_on_commit_callbacks):
+    transaction.on_commit(print)
+    with django_capture_on_commit_callbacks(execute=True) as hooks, transaction.atomic():
+        watch = compat.TransactionWatch(connection)
+    assert (hooks, watch.committed) == ([watch], False)
+
+
+def test_a_recent_hook_is_found_until_it_is_rolled_back(db, connection):
+    with rolled_back():
+        watch = compat.TransactionWatch(connection)
+        transaction.on_commit(print)
+        assert compat.recent_commit_hook(connection, compat.TransactionWatch) is watch
+    assert compat.recent_commit_hook(connection, compat.TransactionWatch) is None
+
+
+def test_an_imitated_commit_runs_hooks_once_and_checks_constraints(db, connection, django_capture_on_commit_callbacks):
+    ran = []
+    with django_capture_on_commit_callbacks(execute=True), compat.imitating_commit(connection):
+        transaction.on_commit(lambda: ran.append(1))
+    assert ran == [1]
+    with pytest.raises(IntegrityError), transaction.atomic(), compat.imitating_commit(connection):
+        Effect.objects.create(number=1, parent_id=10**6)
+
+
+def test_a_copy_has_its_own_settings_and_session_and_serves_any_thread(connection, copied):
+    copied.settings_dict["OPTIONS"]["marker"] = 1
+    assert "marker" not in connection.settings_dict["OPTIONS"]
+    del copied.settings_dict["OPTIONS"]["marker"]
+    assert compat.driver_of(copied) is None
+    compat.connect(copied)
+    assert compat.driver_of(copied) not in (None, compat.driver_of(connection))
+    with ThreadPoolExecutor(1) as other_thread:
+        assert other_thread.submit(select_one, copied).result() == 1
+
+
+def test_a_forced_close_ends_the_session_and_the_next_query_opens_another(copied):
+    compat.connect(copied)
+    driver = compat.driver_of(copied)
+    assert compat.is_usable(copied)
+    compat.force_close(copied)
+    assert compat.driver_of(copied) is None
+    with pytest.raises(Error), compat.driver_errors(copied):
+        driver.cursor().execute("SELECT 1")
+    assert select_one(copied) == 1
+
+
+@pytest.mark.only_on("postgresql", "mysql")
+def test_a_session_that_has_ended_is_not_usable(copied):
+    compat.connect(copied)
+    compat.driver_of(copied).close()
+    assert not compat.is_usable(copied)
+    with suppress(Error):
+        compat.force_close(copied)
+
+
+@committed
+def test_close_old_connections_spares_a_transaction_only_while_close_is_ignored(connection):
+    with transaction.atomic():
+        assert [compat.ignore_close(connection), compat.ignore_close(connection)] == [True, False]
+        close_old_connections()
+        compat.allow_close(connection)
+        assert not transaction.get_rollback()
+        close_old_connections()
+        assert transaction.get_rollback()
+
+
+def test_a_listed_execute_wrapper_sees_each_statement(copied):
+    seen = []
+    compat.connect(copied)
+    compat.execute_wrappers(copied).append(lambda execute, sql, *rest: seen.append(sql) or execute(sql, *rest))
+    assert (select_one(copied), seen) == (1, ["SELECT 1"])
+
+
+def test_the_query_log_can_be_cleared(copied, settings):
+    settings.DEBUG = True
+    select_one(copied)
+    assert copied.queries
+    compat.clear_query_log(copied)
+    assert not copied.queries
+
+
+def test_only_mysql_lacks_partial_indexes(connection):
+    assert compat.supports_partial_indexes(connection) == (connection.vendor != "mysql")
+
+
+@committed
+def test_the_stack_tells_who_is_calling(connection):
+    seen = []
+
+    def look(*args, **kwargs):
+        seen.append((compat.in_commit_hook(), compat.instance_being_saved(), compat.running_migration()))
+
+    look()
+    with transaction.atomic():
+        transaction.on_commit(look)
+    post_save.connect(look, Effect)
+    effect = Effect.objects.create(number=1)
+    post_save.disconnect(look, Effect)
+    migration = migrations.Migration("0001_look", "testapp")
+    migration.operations = [migrations.RunPython(look)]
+    with connection.schema_editor() as editor:
+        migration.apply(ProjectState(), editor)
+    assert seen == [(False, None, None), (True, None, None), (False, effect, None), (False, None, migration)]
+
+
+def test_a_child_models_root_is_its_parent():
+    assert (compat.root_model(Order), compat.root_model(RushOrder)) == (Order, Order)
+
+
+def test_a_signal_has_receivers_only_while_one_is_connected():
+    signal = Signal()
+
+    def receive(**kwargs):
+        pass
+
+    signal.connect(receive)
+    assert compat.has_receivers(signal)
+    signal.disconnect(receive)
+    assert not compat.has_receivers(signal)
+
+
+def test_the_settings_module_is_found_under_overrides(settings):
+    module = settings.SETTINGS_MODULE
+    with override_settings(DEBUG=True), override_settings(USE_TZ=True):
+        assert compat.settings_module() == module != "django"
+
+
+def unavailable(request, quiet):
+    response = HttpResponse(status=503)
+    if quiet:
+        compat.skip_error_log(response)
+    return response
+
+
+urlpatterns = [path("<int:quiet>/", unavailable)]
+
+
+@pytest.mark.urls(__name__)
+def test_an_error_response_can_stay_out_of_the_log(client, caplog):
+    client.get("/0/")
+    client.get("/1/")
+    assert caplog.messages == ["Service Unavailable: /0/"]
+
+
+def test_async_to_sync_runs_on_the_given_loop_only_within_the_block():
+    async def which_loop():
+        return asyncio.get_running_loop()
+
+    with closing(asyncio.new_event_loop()) as loop:
+        running = threading.Event()
+        loop.call_soon(running.set)
+        thread = threading.Thread(target=loop.run_forever)
+        thread.start()
+        try:
+            running.wait()
+            with compat.async_to_sync_on(lambda: loop):
+                inside = async_to_sync(which_loop)()
+            outside = async_to_sync(which_loop)()
+        finally:
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+    assert inside is loop
+    assert outside is not loop
