@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
+from .codec.keys import Key
 from .exceptions import InvalidMessageType, dotted
-from .outbox.options import Key
 from .outbox.publisher import Writer
 from .registry import get_catalog
-from .registry.buses import SENT_WITH, handlers_of
+from .registry.handlers import SENT_WITH, handlers_of
 
 
 class EventBus:

@@ -2,7 +2,7 @@
 
 from ..events import event_bus
 from ..registry import projection_handler
-from ..registry.buses import command_handler, query_handler
+from ..registry.handlers import command_handler, query_handler
 from .aggregates import AggregateRoot
 from .commands import command_bus
 from .idempotency import IdempotencyKey

@@ -10,9 +10,9 @@ from django.db import connections, router
 from django.db.models import Model
 
 from .. import compat
+from ..codec.keys import Key, key_text
 from ..compat import WriteTransaction
 from ..exceptions import ConfigurationError, InvalidMessageType, UnsavedEvents, dotted
-from ..outbox.options import Key, key_text
 from ..registry.types import default_name
 from ..store.databases import open_transaction
 from ..store.dialects import Connection

@@ -7,7 +7,7 @@ from django.core.checks import CheckMessage, register
 from ..conf import Problems, read_settings
 from ..conf.problems import Mistake
 from ..exceptions import ConfigurationError, InvalidHandler
-from ..registry.buses import COMMAND, QUERY, handlers_of
+from ..registry.handlers import COMMAND, QUERY, handlers_of
 from ..schema import APP_LABEL
 from .idempotency import keyed_commands
 from .stores.loading import try_store

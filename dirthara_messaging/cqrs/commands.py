@@ -7,7 +7,8 @@ from django.db import DEFAULT_DB_ALIAS
 
 from ..conf import from_settings
 from ..registry import Handler
-from ..registry.buses import COMMAND, handlers_of, unhandled
+from ..registry.catalog import unhandled
+from ..registry.handlers import COMMAND, handlers_of
 from ..store.databases import outbox_aliases
 from .idempotency import Once, keyed_commands
 from .unit_of_work import UnitOfWork
@@ -26,7 +27,7 @@ def command_plans() -> dict[type, Plan]:
     aliases, keyed = outbox_aliases(), keyed_commands()
     default = DEFAULT_DB_ALIAS if DEFAULT_DB_ALIAS in aliases else aliases[0]
     return {
-        cls: Plan(handler, using or default, keyed.get(cls)) for cls, (handler, using) in handlers_of(COMMAND).items()
+        cls: Plan(each.handler, each.using or default, keyed.get(cls)) for cls, each in handlers_of(COMMAND).items()
     }
 
 

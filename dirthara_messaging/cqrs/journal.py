@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from ..codec.keys import Key
 from ..compat import TransactionWatch
 from ..events import event_bus
-from ..outbox.options import Key
 from ..store.dialects import Connection
 
 

@@ -6,7 +6,8 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from ..registry import Handler
-from ..registry.buses import QUERY, handlers_of, unhandled
+from ..registry.catalog import unhandled
+from ..registry.handlers import QUERY, handlers_of
 
 
 class QueryBus:

@@ -6,7 +6,7 @@ from ..conf import DestinationSettings
 from ..conf.parse import OTHER_EVENTS, label
 from ..exceptions import dotted
 from ..registry import Catalog, get_catalog
-from ..registry.buses import QUERY, handlers_of
+from ..registry.handlers import QUERY, handlers_of
 from ..schema import LOCAL
 from .commands import command_plans
 

@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 
 import msgspec
 
+from ..codec.keys import key_text
 from ..conf import DestinationSettings, Problems, Source
 from ..conf.problems import Mistake, suggest
 from ..envelope import Envelope, derived_message_id, new_message_id
@@ -212,7 +213,7 @@ def _json_text(data: bytes) -> str | None:
 
 def _key(key: str) -> str | None:
     try:
-        return options.key_text(key, "The key")
+        return key_text(key, "The key")
     except InvalidOption:
         if not isinstance(key, str):
             raise

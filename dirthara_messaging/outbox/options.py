@@ -2,10 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
-from enum import Enum
-from uuid import UUID
+from datetime import datetime, timedelta
 
 import msgspec
 from django.conf import settings
@@ -13,40 +10,8 @@ from django.utils import timezone
 from django.utils.functional import Promise
 
 from ..correlation import CAUSATION_ID, CORRELATION_ID, current_cause
-from ..exceptions import InvalidOption, MessageTooLarge, dotted
-from ..schema import MAX_CORRELATION_LENGTH, MAX_HEADER_BYTES, MAX_KEY_LENGTH, MAX_SECONDS
-
-Key = str | int | UUID | Enum | Decimal | date | tuple["Key", ...]
-
-
-def key_text(value: object, label: str) -> str | None:
-    """A key as the row stores it. None and "" are no key."""
-    if value is None:
-        return None
-    text = value if type(value) is str else _as_text(value, label)
-    if len(text) > MAX_KEY_LENGTH:
-        raise InvalidOption(f"{label} is over the limit of {MAX_KEY_LENGTH} characters. Use an id or a hash.")
-    if not _is_storable(text):
-        raise InvalidOption(f"{label} holds NUL or a lone surrogate, which databases cannot store. Remove it.")
-    return text or None
-
-
-def _as_text(value: object, label: str) -> str:
-    if isinstance(value, Enum):
-        return _as_text(value.value, label)
-    if isinstance(value, tuple):
-        return msgspec.json.encode([key_text(part, label) for part in value]).decode()
-    if isinstance(value, datetime) and timezone.is_aware(value):
-        return value.astimezone(UTC).isoformat()
-    if isinstance(value, Decimal):
-        return f"{value.normalize():f}"
-    if isinstance(value, str | Promise | int | UUID | date):
-        return str.__str__(str(value))
-    raise InvalidOption(f"{label} is a {dotted(type(value))}. Use text, an integer, a UUID, or a tuple of those.")
-
-
-def _is_storable(text: str) -> bool:
-    return "\0" not in text and (text.isascii() or not any("\ud800" <= char <= "\udfff" for char in text))
+from ..exceptions import InvalidOption, MessageTooLarge
+from ..schema import MAX_CORRELATION_LENGTH, MAX_HEADER_BYTES, MAX_SECONDS
 
 
 def due_time(delay: timedelta | float | None, at: datetime | None) -> float | datetime | None:

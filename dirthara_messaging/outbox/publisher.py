@@ -8,6 +8,7 @@ from itertools import chain
 from django.db.transaction import atomic
 
 from .. import tracing
+from ..codec.keys import Key, key_text
 from ..conf import DestinationSettings
 from ..conf.problems import suggest
 from ..envelope import derived_message_id, new_message_id
@@ -21,7 +22,6 @@ from ..store.databases import open_transaction
 from ..store.insert import NewRow, insert, insert_once
 from . import options
 from .announcements import Announcement
-from .options import Key
 
 # While testing.fake_messages() is active, the last of these takes messages in place of the database.
 recorders: list[Callable[[object], None]] = []
@@ -86,6 +86,12 @@ def _outbox_route(catalog: Catalog, message: object) -> DestinationSettings:
     return destination
 
 
+def _deduplicated_id(name: str, dedup_key: Key) -> str:
+    if text := key_text(dedup_key, "dedup_key="):
+        return derived_message_id("dedup_key", name, text)
+    raise InvalidOption("dedup_key= is empty, so it would make all such messages one. Pass None instead.")
+
+
 class Writer:
     """One call's options and transaction. Every refusal comes before the SQL that it would spoil."""
 
@@ -103,7 +109,7 @@ class Writer:
             raise OutboxDisabled('The outbox is off. Set DIRTHARA_MESSAGING["ENABLED"] to True to publish.')
         self.catalog = catalog
         self.due = options.due_time(delay, at)
-        self.key = options.key_text(key, "key=")
+        self.key = key_text(key, "key=")
         self.headers = options.with_cause(headers)
         self.header_columns = options.header_columns(self.headers)
         self.traced = tracing.enabled()
@@ -125,7 +131,7 @@ class Writer:
                 )
         elif dedup_key is None:
             self._insert([row] + [row._replace(destination=other.name) for other in destinations[1:]])
-        elif insert_once(self.store, row, self.due):
+        elif insert_once(self.store, row, self.due, self._ids_under_aliases(message, dedup_key)):
             self._announce([row])
 
     def write_many(self, messages: Iterable[object]) -> None:
@@ -139,6 +145,10 @@ class Writer:
         with atomic(using=self.store.connection.alias) if second else nullcontext():
             for chunk in filter(None, chain([first, second], chunks)):
                 self._insert(chunk)
+
+    def _ids_under_aliases(self, message: object, dedup_key: Key) -> list[str]:
+        """The first message with this dedup_key may have been published before its class was renamed."""
+        return [_deduplicated_id(alias, dedup_key) for alias in self.catalog.type_of(type(message)).aliases]
 
     def _routed_row(self, message: object) -> NewRow:
         return self._row(message, (_outbox_route(self.catalog, message),), None)
@@ -159,15 +169,10 @@ class Writer:
                 )
         key = self.key
         if key is None and kind.key_field:
-            key = options.key_text(getattr(message, kind.key_field), f"The KEY field {kind.key_field!r}")
+            key = key_text(getattr(message, kind.key_field), f"The KEY field {kind.key_field!r}")
         if key:
             require_fit(self.store, key, "The key", MAX_KEY_LENGTH)
-        if dedup_key is None:
-            message_id = new_message_id()
-        elif dedup_text := options.key_text(dedup_key, "dedup_key="):
-            message_id = derived_message_id("dedup_key", kind.name, dedup_text)
-        else:
-            raise InvalidOption("dedup_key= is empty, so it would make all such messages one. Pass None instead.")
+        message_id = new_message_id() if dedup_key is None else _deduplicated_id(kind.name, dedup_key)
         headers, name = self.header_columns, destinations[0].name
         if self.traced:
             headers = options.header_columns(tracing.creation_headers(message_id, name) | self.headers)

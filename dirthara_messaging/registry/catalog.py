@@ -8,10 +8,10 @@ from ..codec import Codec, ValueCodec, field_names
 from ..conf import DestinationSettings, Problems, Route, Settings, from_settings, get_settings
 from ..conf.parse import OTHER_EVENTS, label
 from ..conf.problems import Mistake, suggest
-from ..exceptions import InvalidMessageType, RouteNotFound, dotted
+from ..exceptions import HandlerNotFound, InvalidMessageType, RouteNotFound, dotted
 from ..routing import require_message_type
 from ..schema import LOCAL, MAX_NAME_LENGTH, NO_RECEIVER, SOURCE_PREFIX
-from .handlers import Handler, handlers_by_destination
+from .handlers import COMMAND, QUERY, SENT_WITH, Handler, handlers_by_destination, handlers_of
 from .imports import resolve, resolve_function
 from .types import MessageType, default_name
 
@@ -121,6 +121,23 @@ def get_catalog() -> Catalog:
     catalog = build_catalog(get_settings(), problems)
     problems.raise_any()
     return catalog
+
+
+def unhandled(kind: str, value: object) -> HandlerNotFound:
+    """The error for a command or query without a handler."""
+    if isinstance(value, type):
+        return HandlerNotFound(f"{dotted(value)} is a class. Give {SENT_WITH[kind]} an instance of it.")
+    cls, other = type(value), QUERY if kind == COMMAND else COMMAND
+    if cls in handlers_of(other):
+        return HandlerNotFound(f"{dotted(cls)} is a {other}, not a {kind}. Send it with {SENT_WITH[other]}.")
+    if get_catalog().is_event(cls):
+        return HandlerNotFound(f"{dotted(cls)} is an event, not a {kind}. Send it with event_bus.dispatch().")
+    text = (
+        f"{dotted(cls)} has no handler. Write a @{kind}_handler for it in the module `messaging` of an installed app."
+    )
+    if base := next((base for base in cls.__mro__ if base in handlers_of(kind)), None):
+        text += f" The handler of {dotted(base)} does not cover its subclasses."
+    return HandlerNotFound(text)
 
 
 def _class(reference: Any, place: tuple[str, ...], problems: Problems) -> type | None:

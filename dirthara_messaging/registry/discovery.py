@@ -11,7 +11,7 @@ from django.apps import AppConfig, apps
 from django.utils.module_loading import module_has_submodule
 
 from ..exceptions import MessagingError
-from . import buses, handlers
+from . import handlers
 
 logger = logging.getLogger("dirthara_messaging")
 
@@ -30,9 +30,9 @@ def discover() -> None:
 
 def _discover_in(app: AppConfig) -> None:
     """`messaging` is a common name, and another app's may need a library that the project does not have."""
-    before = _handler_count()
+    before = len(handlers.registrations)
     for name, error in _import_tree(f"{app.name}.messaging"):
-        if isinstance(error, MessagingError) or _handler_count() > before or _shows_use(app):
+        if isinstance(error, MessagingError) or len(handlers.registrations) > before or _shows_use(app):
             error.add_note(f"Raised while dirthara_messaging looked for handlers in {name}.")
             raise error
         logger.warning(
@@ -40,10 +40,6 @@ def _discover_in(app: AppConfig) -> None:
             name,
             type(error).__name__,
         )
-
-
-def _handler_count() -> int:
-    return len(handlers.registrations) + len(buses.registrations)
 
 
 def _shows_use(app: AppConfig) -> bool:

@@ -1,20 +1,27 @@
-"""Handlers: what a decorated function or class takes, and the two decorators of local delivery."""
+"""Handlers: what a decorated function or class takes, the four decorators, and the list of all that they registered."""
 
 import inspect
 import sys
 from collections.abc import Callable
 from functools import cached_property, partial
 from types import SimpleNamespace, UnionType
-from typing import Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints, overload
+
+from django.db import connections
 
 from .. import conf
 from ..conf.parse import short_name
+from ..conf.problems import suggest
 from ..exceptions import DuplicateHandler, InvalidHandler, InvalidMessageType, dotted
 from ..routing import require_message_type
 from ..schema import LOCAL, PROJECTION_PREFIX
 from .event_loop import finish
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])
+
+# The kinds of handler that a bus calls at once, and how each is called.
+COMMAND, QUERY = "command", "query"
+SENT_WITH = {COMMAND: "command_bus.dispatch()", QUERY: "query_bus.ask()"}
 
 if sys.version_info >= (3, 14):
     from annotationlib import Format
@@ -95,24 +102,29 @@ def _binds(signature: inspect.Signature, count: int) -> bool:
 
 
 class Registration(NamedTuple):
-    destination: str
-    priority: int
+    # COMMAND, QUERY, or the name of the destination that calls the handler.
+    kind: str
     handler: Handler
+    priority: int = 0
+    using: str | None = None
 
 
 registrations: list[Registration] = []
 
 
-def _register(destination: str, priority: int, target: _Target) -> _Target:
-    if not any(known.destination == destination and known.handler.target is target for known in registrations):
-        registrations.append(Registration(destination, priority, Handler(target, may_take_envelope=True)))
-        conf.reset()
+def _register(kind: str, target: _Target, *, priority: int = 0, using: str | None = None) -> _Target:
+    """Decorating one function twice registers it once, with the later options."""
+    new = Registration(kind, Handler(target, may_take_envelope=kind not in SENT_WITH), priority, using)
+    same = (at for at, known in enumerate(registrations) if known.kind == kind and known.handler.target == target)
+    at = next(same, len(registrations))
+    registrations[at : at + 1] = [new]
+    conf.reset()
     return target
 
 
 def message_handler(target: _Target) -> _Target:
     """Make this the one handler of the class that its first parameter is annotated with."""
-    return _register(LOCAL, 0, target)
+    return _register(LOCAL, target)
 
 
 def projection_handler(name: str, *, priority: int = 0) -> Callable[[_Target], _Target]:
@@ -123,18 +135,60 @@ def projection_handler(name: str, *, priority: int = 0) -> Callable[[_Target], _
         raise InvalidHandler(
             f'@projection_handler needs a name of {expected}, as in @projection_handler("order_summary").'
         ) from None
-    return lambda target: _register(destination, priority, target)
+    return lambda target: _register(destination, target, priority=priority)
+
+
+@overload
+def command_handler(target: _Target, /, *, using: str | None = None) -> _Target: ...
+@overload
+def command_handler(*, using: str | None = None) -> Callable[[_Target], _Target]: ...
+def command_handler(target: Any = None, /, *, using: str | None = None) -> Any:
+    """Make this the one handler of the command that its parameter is annotated with.
+
+    `using` is the database of its transaction, its idempotency keys and its events.
+    """
+    register = partial(_register, COMMAND, using=using)
+    return register if target is None else register(target)
+
+
+def query_handler(target: _Target) -> _Target:
+    """Make this the one handler of the query that its parameter is annotated with."""
+    return _register(QUERY, target)
 
 
 def handlers_by_destination() -> dict[str, dict[type, list[Handler]]]:
-    table: dict[str, dict[type, list[Handler]]] = {LOCAL: {}}
-    for destination, _, handler in sorted(registrations, key=lambda registration: -registration.priority):
-        for cls in handler.classes:
-            known = table.setdefault(destination, {}).setdefault(cls, [])
-            if known and destination == LOCAL:
-                raise DuplicateHandler(
-                    f"{dotted(cls)} has two handlers, {known[0].place} and {handler.place}. "
-                    "Remove one, or make it an event with a projection for each."
-                )
-            known.append(handler)
+    destinations = dict.fromkeys([LOCAL, *(each.kind for each in _by_priority() if each.kind not in SENT_WITH)])
+    return {
+        name: {cls: [each.handler for each in found] for cls, found in _by_class(name).items()} for name in destinations
+    }
+
+
+@conf.from_settings
+def handlers_of(kind: str) -> dict[type, Registration]:
+    """The one handler of each command, or of each query."""
+    table = {cls: only for cls, (only,) in _by_class(kind).items()}
+    for each in table.values():
+        if each.using is not None and each.using not in connections:
+            raise InvalidHandler(
+                f'{each.handler.place} has using="{each.using}", which is not in Django\'s DATABASES.'
+                f" {suggest(each.using, connections)}"
+            )
+    return table
+
+
+def _by_priority() -> list[Registration]:
+    return sorted(registrations, key=lambda each: -each.priority)
+
+
+def _by_class(kind: str) -> dict[type, list[Registration]]:
+    """Only a projection may have several handlers for one class."""
+    table: dict[type, list[Registration]] = {}
+    for each in _by_priority():
+        for cls in each.handler.classes if each.kind == kind else ():
+            if cls in table and kind in (LOCAL, COMMAND, QUERY):
+                clash = f"{dotted(cls)} has two handlers, {table[cls][0].handler.place} and {each.handler.place}."
+                if kind == LOCAL:
+                    raise DuplicateHandler(f"{clash} Remove one, or make it an event with a projection for each.")
+                raise DuplicateHandler(f"The {kind} {clash} Remove one.")
+            table.setdefault(cls, []).append(each)
     return table

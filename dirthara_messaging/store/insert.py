@@ -108,15 +108,18 @@ def _fitted(store: Store, row: NewRow, phase: Phase) -> NewRow:
     )
 
 
-def insert_once(store: Store, row: NewRow, due: float | datetime | None) -> bool:
-    """Insert a row with a dedup_key, without putting the caller's transaction at risk."""
-    # A repeat that is seen first takes no lock on the stored row, which would keep its dispatcher waiting.
-    # On SQLite a read would spoil the write after it, and there are no row locks.
-    if not store.dialect.has_one_writer:
-        with _Guard(store):
-            query = f"SELECT 1 FROM {MESSAGE_TABLE} WHERE message_id = %s AND destination = %s"
-            if store.rows(query, [row.message_id, row.destination]):
+def insert_once(store: Store, row: NewRow, due: float | datetime | None, other_ids: Sequence[str] = ()) -> bool:
+    """Insert a row with a dedup_key, unless its destination has one with its id or with one of `other_ids`."""
+    ids = [row.message_id, *other_ids]
+    same = f"message_id IN ({', '.join(['%s'] * len(ids))}) AND destination = %s"
+    with _Guard(store):
+        if not store.dialect.has_one_writer:
+            # A repeat that is seen first takes no lock on the stored row, which would keep its dispatcher waiting.
+            if store.rows(f"SELECT 1 FROM {MESSAGE_TABLE} WHERE {same}", [*ids, row.destination]):
                 return False
+        # On SQLite a transaction that reads first may be unable to write. So this looks with a write.
+        elif other_ids and store.run(f"UPDATE {MESSAGE_TABLE} SET size = size WHERE {same}", [*ids, row.destination]):
+            return False
     with store.dialect.one_waiter(store.connection, row.message_id):
         return insert(store, [row], due=due, deduplicated=True)
 

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from dirthara_messaging import message_handler
 from dirthara_messaging.codec import Codec
-from dirthara_messaging.cqrs.idempotency.canonical import canonical
+from dirthara_messaging.codec.keys import canonical
 from dirthara_messaging.exceptions import UnserializableMessage
 from dirthara_messaging.registry.types import MessageType
 from dirthara_messaging.testing import drain_outbox

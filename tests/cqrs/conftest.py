@@ -2,17 +2,13 @@ import pytest
 
 from dirthara_messaging import conf
 from dirthara_messaging.cqrs import command_handler
-from dirthara_messaging.registry import buses
 
 from .app import commands
 
 
 @pytest.fixture(autouse=True)
-def _forget_command_handlers():
-    before = dict(buses.registrations)
+def _reset_script():
     yield
-    buses.registrations.clear()
-    buses.registrations.update(before)
     commands.script.steps = ""
     conf.reset()
 

@@ -18,9 +18,9 @@ from django.http import QueryDict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dirthara_messaging.codec.keys import canonical
 from dirthara_messaging.cqrs import IdempotencyKey, command_bus, command_handler
 from dirthara_messaging.cqrs.checks import validate_handlers
-from dirthara_messaging.cqrs.idempotency.canonical import canonical
 from dirthara_messaging.exceptions import IdempotencyConflict, InvalidIdempotencyKey
 from dirthara_messaging.testing.stores import at_once
 from tests.support.processes import child_environment

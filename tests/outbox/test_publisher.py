@@ -203,6 +203,15 @@ def test_a_repeated_dedup_key_is_a_no_op_for_its_type(atomic):
     assert (drain_outbox(), Effect.objects.count()) == ([], 1)
 
 
+@pytest.mark.parametrize("names", [("old", "new"), ("new", "old")])
+def test_a_dedup_key_is_still_a_repeat_after_a_rename(atomic, configure, names):
+    for number, (name, alias) in enumerate([names, reversed(names)]):
+        configure(ROUTES={PARCEL: {"TO": "remote", "NAME": name, "ALIASES": ["oldest", alias]}})
+        outbox.publish(Parcel(number), dedup_key="same")
+        outbox.publish(Parcel(number + 10), dedup_key=number)
+    assert [json.loads(envelope.payload)["number"] for envelope in drain_outbox()] == [0, 10, 11]
+
+
 @pytest.mark.only_on("postgresql", "mysql")
 @pytest.mark.parametrize("rolls_back", [True, False])
 def test_rivals_for_a_dedup_key_all_commit_and_one_message_is_announced(transactional_db, rolls_back):

@@ -11,9 +11,8 @@ from django.core.management import call_command
 from django.db import DatabaseError, close_old_connections, connection, connections, transaction
 from django.db.transaction import TransactionManagementError
 
-from dirthara_messaging import conf, message_handler, publish
+from dirthara_messaging import message_handler, publish
 from dirthara_messaging.cqrs import IdempotencyKey, command_bus, command_handler
-from dirthara_messaging.registry import buses
 from dirthara_messaging.testing import drain_outbox
 from tests.cqrs.support import redis_caches
 from tests.support.outbox import commit, effects, rows
@@ -37,12 +36,7 @@ class Transfer:
 
 @pytest.fixture(autouse=True)
 def _set_up(configure):
-    before = dict(buses.registrations)
     configure(ROUTES={Task: "local", Parcel: "remote"}, RETRY_SCHEDULE=[600])
-    yield
-    buses.registrations.clear()
-    buses.registrations.update(before)
-    conf.reset()
 
 
 def run_sql(sql):

@@ -12,8 +12,8 @@ import msgspec
 from django.db.models import Model
 
 from ...codec import Codec, ValueCodec
+from ...codec.keys import Incomparable, canonical, compared_fields
 from ...exceptions import InvalidIdempotencyKey, InvalidMessageType, dotted
-from .canonical import Incomparable, canonical, compared_fields
 
 METHOD = "idempotency_key"
 _USABLE = "Use text, an integer, a UUID, or a tuple of those."

@@ -9,7 +9,7 @@ from django.db import connections
 from ...conf import from_settings, get_settings
 from ...exceptions import DuplicateCommand, IdempotencyConflict, ResultUnavailable, dotted
 from ...registry import Handler, get_catalog
-from ...registry.buses import COMMAND, handlers_of
+from ...registry.handlers import COMMAND, handlers_of
 from ...registry.types import default_name
 from ...store.conflicts import can_rerun, rerun_on_conflict
 from ..stores import Claim, Record, get_store

@@ -14,7 +14,6 @@ from django.db import connection, transaction
 from dirthara_messaging import message_handler, outbox
 from dirthara_messaging.cqrs import IdempotencyKey, command_bus, command_handler
 from dirthara_messaging.exceptions import InvalidOption, MessageTooLarge
-from dirthara_messaging.registry import buses
 from dirthara_messaging.testing import drain_outbox
 from dirthara_messaging.transports import Envelope, Transport
 from tests.inbox.test_inbox import ListReader
@@ -177,7 +176,6 @@ def test_inbound_messages_arrive_whole_or_fail_by_name(narrow, unfit_key, config
 
 
 def test_a_commands_duplicate_gets_its_result_whole(narrow, monkeypatch):
-    monkeypatch.setattr(buses, "registrations", dict(buses.registrations))
     runs = []
 
     @command_handler

@@ -7,7 +7,6 @@ from django.db import transaction
 
 from dirthara_messaging import operations, outbox
 from dirthara_messaging.cqrs import command_bus, command_handler, projection_handler
-from dirthara_messaging.registry import buses
 from dirthara_messaging.schema import Phase
 from dirthara_messaging.testing.factories import OutboxMessageFactory
 from tests.cqrs.app.commands import PlaceOrder, place_order
@@ -99,6 +98,5 @@ def test_the_inbox_a_rebuild_and_idempotency_keys(configure, monkeypatch):
     succeed("outbox_replay", "--to", "projection:totals")
     assert rows.filter(destination="projection:totals").count() == 20
 
-    monkeypatch.setattr(buses, "registrations", dict(buses.registrations))
     command_handler(place_order)
     assert command_bus.dispatch(PlaceOrder("key")) == command_bus.dispatch(PlaceOrder("key"))

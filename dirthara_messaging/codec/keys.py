@@ -1,4 +1,7 @@
-"""One text for equal values, in every process. Stored keys are hashes of it, so it must never change."""
+"""One text for equal values, in every process. It is stored, or hashed into ids and digests, so it must never change.
+
+`key_text` is for a message's key and dedup_key. `canonical` is for a command's idempotency key and its other fields.
+"""
 
 import dataclasses
 import json
@@ -8,19 +11,49 @@ from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from enum import Enum
 from uuid import UUID
 
+import msgspec
 from django.db.models import Model
 from django.utils.datastructures import MultiValueDict
 from django.utils.functional import Promise
 
-from ...codec import ValueCodec, field_names
-from ...exceptions import InvalidMessageType, dotted
-from ...schema import MAX_NESTING
+from ..exceptions import InvalidMessageType, InvalidOption, dotted
+from ..schema import MAX_KEY_LENGTH, MAX_NESTING
+from . import ValueCodec, field_names
+
+Key = str | int | UUID | Enum | Decimal | date | tuple["Key", ...]
 
 _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN, traps=[])
 
 
 class Incomparable(Exception):
     """Its text says what the value holds."""
+
+
+def key_text(value: object, label: str) -> str | None:
+    """A key as the row stores it. None and "" are no key."""
+    if value is None:
+        return None
+    text = value if type(value) is str else _unchecked_key_text(value, label)
+    if len(text) > MAX_KEY_LENGTH:
+        raise InvalidOption(f"{label} is over the limit of {MAX_KEY_LENGTH} characters. Use an id or a hash.")
+    if "\0" in text or (not text.isascii() and any("\ud800" <= char <= "\udfff" for char in text)):
+        raise InvalidOption(f"{label} holds NUL or a lone surrogate, which databases cannot store. Remove it.")
+    return text or None
+
+
+def _unchecked_key_text(value: object, label: str) -> str:
+    if isinstance(value, Enum):
+        return _unchecked_key_text(value.value, label)
+    if isinstance(value, tuple):
+        return msgspec.json.encode([key_text(part, label) for part in value]).decode()
+    # Stored rows spell numbers, and times without a zone, a little differently than stored digests do.
+    if isinstance(value, Decimal):
+        return f"{value.normalize():f}"
+    if isinstance(value, int | date) and not _is_aware(value):
+        return str(value)
+    if isinstance(value, str | Promise | UUID | datetime) and (text := _scalar_text(value)) is not None:
+        return text
+    raise InvalidOption(f"{label} is a {dotted(type(value))}. Use text, an integer, a UUID, or a tuple of those.")
 
 
 def compared_fields(cls: type) -> tuple[str, ...]:
@@ -67,13 +100,17 @@ def _scalar_text(value: object) -> str | None:
     if isinstance(value, int | float | Decimal):
         number = Decimal(repr(value) if isinstance(value, float) else value).normalize(_EXACT)
         return f"{number:f}" if abs(number.adjusted()) < 100 else str(number)
-    if isinstance(value, datetime) and value.utcoffset() is not None:
+    if isinstance(value, datetime) and _is_aware(value):
         return value.astimezone(UTC).isoformat()
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, timedelta):
         return str(value)
     return value.hex() if isinstance(value, bytes | bytearray | memoryview) else None
+
+
+def _is_aware(value: object) -> bool:
+    return isinstance(value, datetime) and value.utcoffset() is not None
 
 
 def _fields_of(value: object) -> dict[str, object]:
