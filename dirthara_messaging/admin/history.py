@@ -56,7 +56,7 @@ def describe_history(model_admin: "OutboxMessageAdmin", request: HttpRequest, ob
     if len(entries) > ENTRIES_SHOWN:
         context["older_url"] = "?" + urlencode(request.GET.dict() | {"before": entries[ENTRIES_SHOWN - 1].id})
     if row_id is not None and (row := allowed.filter(id=row_id).only("name", "message_id").first()):
-        context |= {"subtitle": printable(str(row)), "row_url": links.row(row.id)}
+        context |= {"row_name": printable(str(row)), "row_url": links.row(row.id)}
     return context
 
 

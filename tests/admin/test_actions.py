@@ -201,6 +201,23 @@ def test_a_form_that_is_sent_twice_replays_once(admin_client, delivered_between)
     assert Effect.objects.count() == 2
 
 
+@pytest.mark.django_db(transaction=True)
+def test_a_second_click_that_overlaps_the_first_replays_nothing(admin_client, monkeypatch):
+    row, commit = Row(message=Job(1), delivered=True), batches.commit
+
+    def let_the_other_click_finish(*arguments):
+        monkeypatch.setattr(batches, "commit", commit)
+        act(admin_client, "replay", row, csrfmiddlewaretoken="same")
+        drain_outbox()
+        return commit(*arguments)
+
+    monkeypatch.setattr(batches, "commit", let_the_other_click_finish)
+
+    assert "sent twice" in said(act(admin_client, "replay", row, csrfmiddlewaretoken="same"))[-1]
+    drain_outbox()
+    assert (Effect.objects.count(), recorded()) == (1, [("replay", 1)])
+
+
 def test_replaying_all_that_match_asks_first(admin_client):
     fill(12)
 
