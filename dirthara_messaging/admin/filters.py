@@ -18,19 +18,20 @@ if TYPE_CHECKING:
 
 
 class Choices(admin.ListFilter):
-    parameter: str
+    # As in SimpleListFilter. django-unfold fails on a filter without it.
+    parameter_name: str
 
     def options(self, changelist: "RowList") -> Iterable[tuple[str, object]]:
         raise NotImplementedError
 
     def chosen(self, changelist: "RowList") -> str:
-        return str(getattr(changelist.selection, self.parameter))
+        return str(getattr(changelist.selection, self.parameter_name))
 
     def has_output(self) -> bool:
         return True
 
     def expected_parameters(self) -> list[str | None]:
-        return [self.parameter]
+        return [self.parameter_name]
 
     def queryset(self, request: Any, queryset: Any) -> Any:
         return queryset
@@ -40,7 +41,7 @@ class Choices(admin.ListFilter):
             yield {
                 "value": value,
                 "selected": value == self.chosen(changelist),
-                "query_string": changelist.get_query_string({self.parameter: value or None}),
+                "query_string": changelist.get_query_string({self.parameter_name: value or None}),
                 "display": label,
             }
 
@@ -51,7 +52,7 @@ class Choices(admin.ListFilter):
 
 class DatabaseFilter(Choices):
     title = _("database")
-    parameter = "database"
+    parameter_name = "database"
 
     def has_output(self) -> bool:
         return len(outbox_aliases()) > 1
@@ -62,7 +63,7 @@ class DatabaseFilter(Choices):
 
 class StateFilter(Choices):
     title = _("state")
-    parameter = "state"
+    parameter_name = "state"
     template = "admin/dirthara_messaging/outboxmessage/state_filter.html"
 
     def options(self, changelist: "RowList") -> Iterable[tuple[str, object]]:
@@ -75,7 +76,7 @@ class StateFilter(Choices):
 
 class DestinationFilter(Choices):
     title = _("destination")
-    parameter = "destination"
+    parameter_name = "destination"
 
     def options(self, changelist: "RowList") -> Iterable[tuple[str, object]]:
         return self._texts(changelist, changelist.destinations)
@@ -83,7 +84,7 @@ class DestinationFilter(Choices):
 
 class NameFilter(Choices):
     title = _("name")
-    parameter = "name"
+    parameter_name = "name"
 
     def options(self, changelist: "RowList") -> Iterable[tuple[str, object]]:
         # No index lists the stored names, so the known ones are offered, and those in sight.
@@ -93,7 +94,7 @@ class NameFilter(Choices):
 
 class TimeFilter(Choices):
     title = _("time")
-    parameter = "since"
+    parameter_name = "since"
     template = "admin/dirthara_messaging/outboxmessage/time_filter.html"
 
     def choices(self, changelist: Any) -> Iterator[Any]:

@@ -86,7 +86,7 @@ def test_every_page_can_be_read_and_every_kind_of_button_works(theme, site, page
 
     page.goto(site + LIST)
     look("list", "#result_list tbody :is(th, td)")
-    page.get_by_role("link", name=LONG_NAME).first.click()
+    page.locator("#result_list").get_by_role("link", name=LONG_NAME).click()
     expect(page.locator("h1", has_text=LONG_NAME).last).to_contain_text("Failed")
     expect(page.locator("#payload")).to_contain_text(WRITING)
     expect(page.locator("#payload")).to_contain_text(r"\u202egpj.exe\u001b")
