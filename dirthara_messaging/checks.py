@@ -12,7 +12,7 @@ from .conf import SETTING, Problems, Settings, read_settings
 from .conf.problems import Mistake, suggest
 from .destinations import destination_for
 from .exceptions import dotted
-from .inbox.receiving import check_sources
+from .inbox.parsing import check_sources
 from .publishing import publisher_for
 from .registry import Catalog, build_catalog
 from .schema import APP_LABEL, LOCAL

@@ -191,6 +191,19 @@ def execute_wrappers(connection: Connection) -> list[Callable[..., Any]]:
     return connection.execute_wrappers  # type: ignore[no-any-return]
 
 
+def execute_with(execute: Callable[..., None], cursor: Any, sql: str) -> None:
+    """Run a statement that cursor.execute() cannot, such as COPY, through the execute wrappers like any other.
+
+    The watchdog is such a wrapper. It would take a long run of statements that it does not see for a silent server.
+    """
+
+    def execute_with_djangos_errors(*arguments: object) -> None:
+        with cursor.db.wrap_database_errors:
+            execute(*arguments)
+
+    cursor._execute_with_wrappers(sql, None, False, execute_with_djangos_errors)
+
+
 def clear_query_log(connection: Connection) -> None:
     """With DEBUG on, Django keeps each query. The public reset_queries() misses a copied connection."""
     connection.queries_log.clear()

@@ -99,7 +99,8 @@ def test_a_mistyped_name_of_the_setting_is_named(settings):
 
 def test_a_missing_extra_is_named(settings, monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
-    monkeypatch.delitem(sys.modules, "dirthara_messaging.transports.redis", raising=False)
+    for name in [name for name in sys.modules if name.startswith("dirthara_messaging.transports.redis")]:
+        monkeypatch.delitem(sys.modules, name)
     settings.DIRTHARA_MESSAGING = {"DESTINATIONS": {"out": {"TRANSPORT": "redis"}}}
     ((found_id, message),) = findings()
     assert found_id == "E008"

@@ -184,6 +184,14 @@ def test_a_listed_execute_wrapper_sees_each_statement(copied):
     assert (select_one(copied), seen) == (1, ["SELECT 1"])
 
 
+def test_a_statement_that_we_run_ourselves_passes_the_wrappers_and_raises_djangos_errors(copied):
+    seen = []
+    with copied.cursor() as cursor, copied.execute_wrapper(lambda run, sql, *rest: seen.append(sql) or run(sql, *rest)):
+        with pytest.raises(Error):
+            compat.execute_with(lambda sql, *_: compat.driver_of(copied).cursor().execute(sql), cursor, "NO SQL")
+        assert seen == ["NO SQL"]
+
+
 def test_the_query_log_can_be_cleared(copied, settings):
     settings.DEBUG = True
     select_one(copied)

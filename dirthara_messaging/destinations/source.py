@@ -1,7 +1,7 @@
 """A source's own rows: inbound messages that were ignored or malformed. Delivering one reads it again."""
 
 from ..envelope import Envelope
-from ..inbox.receiving import read_again
+from ..inbox.storing import read_again
 from ..schema import SOURCE_PREFIX
 from ..store import Store
 from ..store.due import Scope

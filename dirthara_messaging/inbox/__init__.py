@@ -1,1 +1,1 @@
-"""Messages in. consumer reads a broker, and receiving turns each message into rows."""
+"""Messages in. consumer reads a broker, parsing turns each message into rows, and storing commits them."""

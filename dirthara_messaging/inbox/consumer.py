@@ -24,7 +24,8 @@ from ..text import describe
 from ..transports import Reader
 from ..transports.loading import build_reader
 from ..transports.reader import BATCH_BYTES
-from .receiving import Arrival, Inbox
+from .parsing import Arrival, Parser
+from .storing import store_arrivals, try_storing
 
 logger = logging.getLogger("dirthara_messaging")
 
@@ -34,6 +35,7 @@ _WAIT_SECONDS = 0.25
 _MAX_PAUSE_SECONDS = 5
 # How often one message must fail, while the database takes another row, before it is taken to be the cause.
 _REFUSALS = 3
+# How often a batch may meet an id that another writer has just stored.
 _MAX_CLASHES = 10
 # How long a stop waits for the batch under way. What is cut short was not acknowledged, and comes again.
 _GRACE_SECONDS = 5
@@ -66,7 +68,7 @@ class Consumer:
         self.once = once
         self.batch_size = batch_size or settings.policy.batch_size
         self.totals: Counter[str] = Counter()
-        self._inbox = Inbox(catalog, self.source)
+        self._parser = Parser(catalog, self.source)
         self._pool = Pool(self.alias, 1, max(2.0, settings.policy.lease_seconds))
         self._stop_by: float | None = None
         self._down_since: float | None = None
@@ -106,8 +108,8 @@ class Consumer:
             except (ConfigurationError, DispatchError, OutboxNotMigrated):
                 raise
             except Exception as error:
-                # A reader's own mistake is waited out too: the messages stay with the broker.
-                # This comes before the closing, which can be slow when the broker is gone.
+                # A bug in the reader counts as an outage too: the messages stay with the broker.
+                # Report it before closing the reader, which can be slow when the broker is gone.
                 self._report(f'The source "{self.source.name}"', error)
             finally:
                 with suppress(Exception):
@@ -116,53 +118,46 @@ class Consumer:
 
     def _consume(self, reader: Reader) -> None:
         arrivals: list[Arrival] = []
-        idle_timeout = usual_patience = 0.01 if self.once else _WAIT_SECONDS
+        timeout = usual_timeout = 0.01 if self.once else _WAIT_SECONDS
         while not self._stop_by:
-            if arrivals := arrivals or self._receive(reader, idle_timeout):
+            if arrivals := arrivals or self._receive(reader, timeout):
                 stored, arrivals = self._store_and_read_ahead(reader, arrivals)
                 if not stored:
                     return
                 reader.acknowledge()
                 # Straight after a batch there is no wait, so that --once ends promptly.
-                idle_timeout = 0
+                timeout = 0
             elif self.once and reader.is_drained():
                 return
             else:
-                idle_timeout = usual_patience
+                timeout = usual_timeout
             if self._down_since is not None:
                 lasted, self._down_since, self._down = time.monotonic() - self._down_since, None, ""
                 logger.warning('The source "%s" flows again after %.1f s.', self.source.name, lasted)
 
-    def _receive(self, reader: Reader, idle_timeout: float) -> list[Arrival]:
-        return [self._inbox.read(message, reader.parse) for message in reader.receive(self.batch_size, idle_timeout)]
+    def _receive(self, reader: Reader, timeout: float) -> list[Arrival]:
+        return [self._parser.read(message, reader.parse) for message in reader.receive(self.batch_size, timeout)]
 
     def _store_and_read_ahead(self, reader: Reader, arrivals: list[Arrival]) -> tuple[bool, list[Arrival]]:
-        """Whether these were stored, and the next batch if it was read meanwhile."""
+        """Whether these were stored, and the next batch if it was read meanwhile.
+
+        Reading and parsing while the database works makes a Redis source about a quarter faster.
+        """
         # No second batch is held in memory beside a large one.
         if not reader.reads_ahead or sum([each.rows[0].size for each in arrivals]) > BATCH_BYTES:
             return self._store(arrivals), []
-        # Begun any sooner, the parsing would hold the GIL while the database stood idle.
-        sent = threading.Event()
-        storing = _in_thread("outbox store", partial(self._store, arrivals, sent.set))
-        storing.add_done_callback(lambda _: sent.set())
-        sent.wait()
+        storing = _in_thread("outbox store", partial(self._store, arrivals))
         try:
             following = self._receive(reader, 0)
         finally:
             stored = storing.result()
         return stored, following
 
-    def _store(self, arrivals: Sequence[Arrival], on_rows_sent: Callable[[], None] = lambda: None) -> bool:
+    def _store(self, arrivals: Sequence[Arrival]) -> bool:
         """Keep trying, since no later batch may pass this one. False when stopped first."""
 
-        def note_progress() -> None:
-            # PostgreSQL's COPY does not pass through Django, so the watchdog would take a run of them for silence.
-            self._pool.members[0].busy_since = time.monotonic()
-            on_rows_sent()
-
         def write(store: Store) -> None:
-            store.on_rows_sent = note_progress
-            self.totals.update(self._inbox.store(store, arrivals))
+            self.totals.update(store_arrivals(store, self.source, arrivals))
 
         refusals = 0
         while error := self._try(write):
@@ -174,7 +169,7 @@ class Consumer:
                 # The cause may be the batch's size, or one message in it.
                 return self._store(arrivals[:middle]) and self._store(arrivals[middle:])
             elif (refusals := refusals + 1) == _REFUSALS:
-                arrivals = [self._inbox.set_aside(arrivals[0], error)]
+                arrivals = [self._parser.set_aside(arrivals[0], error)]
             elif refusals > _REFUSALS:
                 self._wait_for_database(error)
         return True
@@ -203,7 +198,7 @@ class Consumer:
 
     def _database_works(self) -> bool:
         """If it does not, this reports the outage and pauses first."""
-        if (error := self._try(self._inbox.try_storing)) and not self._stop_by:
+        if (error := self._try(partial(try_storing, source=self.source))) and not self._stop_by:
             self._wait_for_database(error)
         return error is None
 

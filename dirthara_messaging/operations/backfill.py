@@ -11,7 +11,7 @@ from django.db.models import Count, Exists, OuterRef, Q, Subquery
 from ..conf import DestinationSettings, Route
 from ..conf.parse import OTHER_EVENTS
 from ..exceptions import InvalidOption
-from ..inbox.receiving import receivers_of
+from ..inbox.parsing import receivers_of
 from ..models import OutboxDestination, OutboxMessage, OutboxMessageQuerySet
 from ..registry import Catalog, get_catalog
 from ..schema import NO_RECEIVER, PROJECTION_PREFIX, SOURCE_PREFIX

@@ -88,7 +88,7 @@ def insert(
         dialect.ignore_conflict.format(column="id") if (deduplicated if skip_repeats is None else skip_repeats) else ""
     )
     with _Guard(store), store.connection.cursor() as cursor:
-        dialect.insert(cursor, f"{MESSAGE_TABLE} ({columns})", f"({template})", tail, values, store.on_rows_sent)
+        dialect.insert(cursor, f"{MESSAGE_TABLE} ({columns})", f"({template})", tail, values)
         return not tail or dialect.wrote_rows(cursor)
 
 

@@ -15,10 +15,6 @@ from .dialects import DIALECTS, Connection
 _T = TypeVar("_T")
 
 
-def _nothing() -> None:
-    pass
-
-
 class Store:
     def __init__(self, connection: Connection, idle_timeout: float = 30, handler_seconds: float | None = None) -> None:
         if connection.vendor not in DIALECTS:
@@ -30,8 +26,6 @@ class Store:
         self.idle_timeout = idle_timeout
         # On a handler's connection: how long its transaction may stand idle before the server ends it.
         self.handler_seconds = handler_seconds
-        # Called during an insert, when what is left of it is mostly the database's work.
-        self.on_rows_sent: Callable[[], None] = _nothing
 
     @classmethod
     def using(cls, alias: str) -> "Store":

@@ -24,6 +24,9 @@ def _kind(base: type, builtins: dict[str, str]) -> PluginKind:
     return PluginKind(base, "TRANSPORT", paths, Mistake.BAD_PATH, Mistake.BAD_TRANSPORT)
 
 
+_TRANSPORT, _READER = _kind(Transport, TRANSPORTS), _kind(Reader, READERS)
+
+
 def build_transport(destination: DestinationSettings) -> Transport:
     problems = Problems()
     transport = try_transport(destination, problems)
@@ -34,9 +37,7 @@ def build_transport(destination: DestinationSettings) -> Transport:
 
 def try_transport(destination: DestinationSettings, problems: Problems) -> Transport | None:
     place = ("DESTINATIONS", destination.name)
-    transport: Transport | None = _kind(Transport, TRANSPORTS).build(
-        destination.transport, destination.options, place, problems
-    )
+    transport: Transport | None = _TRANSPORT.build(destination.transport, destination.options, place, problems)
     if transport is not None:
         transport.send_timeout = destination.policy.send_timeout
     return transport
@@ -52,5 +53,5 @@ def build_reader(source: Source) -> Reader:
 
 def try_reader(source: Source, problems: Problems) -> Reader | None:
     place = ("SOURCES", source.name)
-    reader: Reader | None = _kind(Reader, READERS).build(source.transport, source.options, place, problems)
+    reader: Reader | None = _READER.build(source.transport, source.options, place, problems)
     return reader

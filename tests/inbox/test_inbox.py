@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from contextlib import contextmanager
 from dataclasses import dataclass
+from hashlib import sha256
 
 import pytest
 from django.core.checks import run_checks
@@ -18,7 +19,8 @@ from dirthara_messaging.cqrs import projection_handler
 from dirthara_messaging.exceptions import PermanentFailure, TransportUnavailable
 from dirthara_messaging.inbox import kept
 from dirthara_messaging.inbox.consumer import Consumer
-from dirthara_messaging.inbox.receiving import Inbox
+from dirthara_messaging.inbox.parsing import Parser
+from dirthara_messaging.inbox.storing import store_arrivals
 from dirthara_messaging.registry import get_catalog
 from dirthara_messaging.schema import MESSAGE_TABLE
 from dirthara_messaging.store import Store
@@ -107,9 +109,11 @@ def source(configure, monkeypatch):
 
 def take_in(*bodies, name="till"):
     catalog = get_catalog()
-    inbox = Inbox(catalog, catalog.settings.sources[name])
+    parser = Parser(catalog, catalog.settings.sources[name])
     messages = [body if isinstance(body, Received) else Received(body) for body in bodies]
-    return inbox.store(Store.using("default"), [inbox.read(message, from_cloudevent) for message in messages])
+    return store_arrivals(
+        Store.using("default"), parser.source, [parser.read(message, from_cloudevent) for message in messages]
+    )
 
 
 def project_jobs(name="totals"):
@@ -251,7 +255,7 @@ def test_a_malformed_message_is_kept_whole_as_one_failed_row(db, body, reason, c
     row = rows.failed().get()
     assert reason in row.last_error
     assert str(row.message_id) in caplog.text
-    assert kept.restore(row.payload.encode()) == message
+    assert kept.decode(row.payload.encode()) == message
     operations.retry(rows.all())
     with pytest.raises(PermanentFailure, match=reason):
         drain_outbox()
@@ -272,7 +276,16 @@ def test_a_message_too_large_for_any_row_is_kept_in_parts(db):
     assert take_in(body) == {"malformed": 1}
     parts = [json.loads(payload) for payload in rows.failed().order_by("id").values_list("payload", flat=True)]
     assert [(part["part"], part["of"]) for part in parts] == [(number, 6) for number in range(1, 7)]
-    assert kept.restore(b"".join(base64.b64decode(part["base64"]) for part in parts)) == Received(body)
+    assert kept.decode(b"".join(base64.b64decode(part["base64"]) for part in parts)) == Received(body)
+
+
+def test_the_parts_have_the_ids_and_bytes_that_version_0_1_gave_them(db):
+    take_in(b"x" * 7_100_000)
+    assert [(str(row.message_id), sha256(row.payload.encode()).hexdigest()[:16]) for row in rows.order_by("id")] == [
+        ("6543ca78-1ff7-59d6-90d7-dbb4d5d09e7d", "7d7e0f7e67d2ec42"),
+        ("76b3b032-a928-5ef1-a547-68a0e55cf357", "297b04ba483d61b9"),
+        ("d8f5b9ec-de51-5188-b1a6-1db62b276cb3", "111f4106255ef202"),
+    ]
 
 
 def test_a_batch_of_large_messages_is_stored_in_order(db):
@@ -307,7 +320,7 @@ def test_any_bytes_end_as_a_row(db, body, headers, key):
     if row.destination == "local":
         assert row.payload.encode() == from_cloudevent(message).data
     else:
-        assert kept.restore(row.payload.encode()) == message
+        assert kept.decode(row.payload.encode()) == message
         assert row.last_error.startswith(("Ignored", "dirthara_messaging.exceptions."))
 
 
@@ -477,8 +490,11 @@ def test_a_batch_that_outlasts_the_watchdogs_wait_is_stored_at_the_first_try(con
     # The watchdog then waits 5 s, and the batch takes 7 s.
     configure(LEASE_SECONDS=2)
     ListReader.waiting += [padded(number, "x" * size) for number in range(count)]
-    tries, store = [], Inbox.store
-    monkeypatch.setattr(Inbox, "store", lambda *arguments: tries.append(len(arguments[-1])) or store(*arguments))
+    tries = []
+    monkeypatch.setattr(
+        "dirthara_messaging.inbox.consumer.store_arrivals",
+        lambda *arguments: tries.append(len(arguments[-1])) or store_arrivals(*arguments),
+    )
     address = connection.settings_dict
     port = address["PORT"] or {"postgresql": 5432, "mysql": 3306}[connection.vendor]
     with Proxy(address["HOST"], port, 2_000_000) as link, default_database(HOST="127.0.0.1", PORT=link.port):

@@ -172,7 +172,7 @@ def test_a_message_whose_headers_pika_cannot_decode_is_kept(queue, configure, tr
     queue.put(event(1), b"needs its headers", headers=deep)
     queue.put(event(2))
     assert "Stored 2, repeated 0, ignored 0, malformed 1." in run("outbox_consume", "till", "--once")
-    message = kept.restore(rows.failed().get().payload.encode())
+    message = kept.decode(rows.failed().get().payload.encode())
     assert message.body == b"needs its headers"
     assert b"at the bottom" in base64.b64decode(message.headers["amqp-properties"])
     assert [record.levelname for record in caplog.records if "nest too deeply" in record.message] == ["ERROR"] * 2

@@ -2,7 +2,7 @@ import os
 import socket
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
 from itertools import islice
@@ -157,11 +157,8 @@ class Dialect(ABC):
         """None where the database does not tell, and so no lane gets a bookmark."""
         return None
 
-    def insert(
-        self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]], on_sent: Callable[[], None]
-    ) -> None:
+    def insert(self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]]) -> None:
         values = ",".join([row] * len(rows))
-        on_sent()
         cursor.execute(f"INSERT INTO {into} VALUES {values}{tail}", [value for each in rows for value in each])
 
     def wrote_rows(self, cursor: Any) -> bool:

@@ -1,5 +1,5 @@
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -111,17 +111,18 @@ class PostgreSQL(Dialect):
         # A transaction that was prepared for a two-phase commit goes on under another name.
         return None if any_is_prepared else Writers(last_id, frozenset(transactions or ()))
 
-    def insert(
-        self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]], on_sent: Callable[[], None]
-    ) -> None:
+    def insert(self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]]) -> None:
         # COPY takes no expression and no ON CONFLICT.
         if len(rows) < _COPY_FROM_ROWS or tail or row.strip("(%s, )") or not _can_copy(cursor.db):
-            super().insert(cursor, into, row, tail, rows, on_sent)
+            super().insert(cursor, into, row, tail, rows)
             return
-        with compat.driver_errors(cursor.db), cursor.copy(f"COPY {into} FROM STDIN") as copy:
-            for each in rows:
-                copy.write_row(each)
-            on_sent()
+
+        def copy_rows(sql: str, *_: object) -> None:
+            with cursor.copy(sql) as copy:
+                for each in rows:
+                    copy.write_row(each)
+
+        compat.execute_with(copy_rows, cursor, f"COPY {into} FROM STDIN")
 
     def narrow_charset(self, driver: Any) -> Charset | None:
         # Django's connections always speak UTF8, which the server converts.

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -44,12 +44,8 @@ class SQLite(Dialect):
         # With statistics from when the table was small, SQLite would scan all of it rather than look up each id.
         return f"({super().among(ids)} AND id BETWEEN {min(ids, default=0)} AND {max(ids, default=0)})"
 
-    def insert(
-        self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]], on_sent: Callable[[], None]
-    ) -> None:
+    def insert(self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]]) -> None:
         cursor.executemany(f"INSERT INTO {into} VALUES {row}{tail}", rows)
-        # Not before: each row gives up the GIL, and would wait to get it back.
-        on_sent()
 
     def is_conflict(self, error: BaseException) -> bool:
         return isinstance(error, OperationalError) and "is locked" in str(error)

@@ -9,10 +9,12 @@ from typing import Any
 import pika
 from pika.adapters.select_connection import IOLoop
 
-from ..exceptions import TransportUnavailable
-from .options import url_option
+from ...conf import values
+from ...exceptions import TransportUnavailable
+from ..options import url_option
 
 ACCESS_REFUSED, NOT_FOUND, RESOURCE_LOCKED, PRECONDITION_FAILED = 403, 404, 405, 406
+MAX_NAME_BYTES = 255
 _GOODBYE_SECONDS = 0.25
 # RabbitMQ 4 deletes a quorum queue's message once 20 consumers have ended without acknowledging it.
 # The value for "no limit" is -1 only since that version, so this is a limit that nothing reaches.
@@ -167,3 +169,10 @@ class Session:
             self.turn()
             self.turn()
         self._loop.close()
+
+
+def amqp_name(value: object) -> str:
+    name = "" if value == "" else values.text(value)
+    if len(name.encode()) > MAX_NAME_BYTES:
+        raise values.Expected(f"at most {MAX_NAME_BYTES} bytes long")
+    return name

@@ -1,125 +1,28 @@
-"""Redis Streams, out and in."""
+"""Read a Redis stream as a consumer group."""
 
 import logging
 import math
-import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import redis
-from redis.connection import parse_url
 
-from ..conf import values
-from ..exceptions import MessageRefused, TransportUnavailable
-from .options import option, timeout_option, url_option
-from .pipelined import Outcome, Outgoing, PipelinedTransport, Suspect
-from .reader import Reader, ReceivedBatch, as_text
-from .wire import Received
+from ...conf import values
+from ..options import option, timeout_option
+from ..reader import Reader, ReceivedBatch, as_text
+from ..wire import Received
+from .connection import FIELD, Command, Server, outage
 
 logger = logging.getLogger("dirthara_messaging.transports.redis")
 
-FIELD = "event"
-# Redis hangs up on a value over proto-max-bulk-len, which cannot be set lower than this.
-_ALWAYS_FITS_BYTES = 1024 * 1024
 # Every process reads under one name, so restarts leave no consumers behind in the group.
 _CONSUMER = "outbox_consume"
-
-Command = tuple[str | bytes | int, ...]
-
-
-class _Server:
-    """One bare connection. redis-py's client would send a batch again by itself, and reshapes replies by version."""
-
-    def __init__(self, url: object, secret_url: object) -> None:
-        address = url_option(url, secret_url, ("redis", "rediss", "unix"))
-        try:
-            options: dict[str, Any] = parse_url(address)  # type: ignore[no-untyped-call]
-            options.update(protocol=2, decode_responses=False)
-            if address.startswith("rediss:"):
-                # Before 6.0, redis-py takes a certificate for any name.
-                options.setdefault("ssl_check_hostname", options.get("ssl_cert_reqs") != "none")
-            self._connection: Any = redis.ConnectionPool(**options).make_connection()
-        except (TypeError, ValueError, redis.RedisError):
-            raise ValueError("the URL's query has an option that redis-py does not take") from None
-
-    def run(self, commands: Sequence[Command], timeout: float) -> list[Any]:
-        """The replies to one pipeline. Raises redis.RedisError for the first that is an error."""
-        connection = self._connection
-        connection.socket_timeout = connection.socket_connect_timeout = timeout
-        try:
-            self._drop_if_closed()
-            connection.send_packed_command(connection.pack_commands(commands))
-            return [connection.read_response() for _ in commands]
-        except BaseException:
-            self.close()
-            raise
-
-    def _drop_if_closed(self) -> None:
-        """The server may have closed an idle connection, which is no outage."""
-        self._connection.connect()
-        try:
-            stale = self._connection.can_read()
-        except (redis.ConnectionError, OSError):
-            stale = True
-        if stale:
-            self.close()
-
-    def close(self) -> None:
-        self._connection.disconnect()
-
-
-def _outage(error: Exception) -> TransportUnavailable:
-    return TransportUnavailable(f"Redis: {type(error).__name__}: {error}")
 
 
 def _as_dict(reply: list[Any]) -> dict[bytes, Any]:
     return dict(zip(reply[::2], reply[1::2], strict=True))
-
-
-class RedisTransport(PipelinedTransport):
-    # A batch is one MULTI, which Redis takes whole or not at all, so even one key's rows go together.
-    stops_at_first_failure = True
-
-    def __init__(
-        self,
-        *,
-        stream: str,
-        url: str | None = None,
-        secret_url: str | None = None,
-        max_length: int | None = None,
-        timeout: float = 10,
-    ) -> None:
-        self.timeout = timeout_option(timeout)
-        self._server = _Server(url, secret_url)
-        limit = option("max_length", max_length, values.optional(values.whole(1, 2**53)))
-        trim = (b"MAXLEN", b"~", limit) if limit else ()
-        self._add: Command = (b"XADD", option("stream", stream, values.text).encode(), *trim, b"*", FIELD.encode())
-
-    def transmit(self, messages: Sequence[Outgoing], deadline: float) -> Sequence[Outcome]:
-        commands = [("MULTI",), *((*self._add, body) for _, body in messages), ("EXEC",)]
-        # Connecting, writing and reading may each take this long.
-        timeout = min(self.timeout, self.send_timeout / 5)
-        try:
-            ids = self._server.run(commands, timeout)[-1]
-        except (redis.RedisError, OSError) as error:
-            largest = max(len(body) for _, body in messages)
-            hung_up = isinstance(error, redis.ConnectionError) or "Protocol error" in str(error)
-            if hung_up and largest > _ALWAYS_FITS_BYTES and time.monotonic() < deadline and self._is_up(timeout):
-                refusal = MessageRefused(f"Redis hung up on {largest} bytes. Check its proto-max-bulk-len.")
-                return [Suspect(refusal)] * len(messages)
-            raise _outage(error) from None
-        return [_outage(each) if isinstance(each, Exception) else None for each in ids]
-
-    def _is_up(self, timeout: float) -> bool:
-        try:
-            return bool(self._server.run([("PING",)], timeout))
-        except (redis.RedisError, OSError):
-            return False
-
-    def close(self) -> None:
-        self._server.close()
 
 
 class RedisReader(Reader):
@@ -144,7 +47,7 @@ class RedisReader(Reader):
         self.group = option("group", group, values.text)
         self._field = option("field", field, values.text).encode()
         self._timeout = timeout_option(timeout)
-        self._server = _Server(url, secret_url)
+        self._server = Server(url, secret_url)
         self._has_backlog = True
         self._unacknowledged: deque[list[bytes]] = deque()
         # The last id that the group was given.
@@ -159,7 +62,7 @@ class RedisReader(Reader):
                 if self._run(("XREAD", "COUNT", 1, "BLOCK", milliseconds, "STREAMS", self.stream, self._last_id))[0]:
                     self._fill(batch)
         except (redis.RedisError, OSError) as error:
-            raise _outage(error) from None
+            raise outage(error) from None
         return batch.messages
 
     def _fill(self, batch: ReceivedBatch) -> bool:
@@ -187,7 +90,7 @@ class RedisReader(Reader):
         try:
             self._run(("XACK", self.stream, self.group, *self._unacknowledged.popleft()))
         except (redis.RedisError, OSError) as error:
-            raise _outage(error) from None
+            raise outage(error) from None
 
     def _run(self, *commands: Command) -> list[Any]:
         # No read blocks for more than a second.

@@ -1,0 +1,6 @@
+"""Kafka, out and in."""
+
+from .reader import KafkaReader
+from .transport import KafkaTransport
+
+__all__ = ["KafkaReader", "KafkaTransport"]
