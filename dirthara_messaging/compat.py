@@ -6,7 +6,7 @@ tests/test_compat.py checks that each still behaves as described here, and that 
 import os
 import traceback
 from asyncio import AbstractEventLoop
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
@@ -271,6 +271,12 @@ def root_model(model: Any) -> Any:
     """The model whose table a proxy or a child model extends. The public _meta API does not list parents."""
     concrete = model._meta.concrete_model
     return [concrete, *concrete._meta.get_parent_list()][-1]
+
+
+def where_clause(rows: Any) -> tuple[str, Sequence[object]]:
+    """A queryset's filters as SQL and parameters. Only the whole statement is public, and that without parameters."""
+    sql, params = rows.query.get_compiler(rows.db).compile(rows.query.where)
+    return sql, params
 
 
 def has_receivers(signal: Any) -> bool:

@@ -20,6 +20,7 @@ from .exceptions import DispatchError
 from .outbox.announcements import rows_published
 from .registry import get_catalog
 from .store.databases import outbox_aliases
+from .store.states import State
 
 __all__ = ["BacklogCollector", "TrafficCollector", "register_metrics", "serve_metrics"]
 
@@ -27,7 +28,6 @@ logger = logging.getLogger("dirthara_messaging")
 
 _PREFIX = "dirthara_outbox"
 _LABELS = ["database", "destination"]
-_STATES = ("due", "scheduled", "held", "processing", "failed")
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 1800, 7200, 86400)
 
 
@@ -51,12 +51,14 @@ class BacklogCollector(Collector):
         ]
 
     def collect(self) -> list[GaugeMetricFamily]:
-        from .operations.overview import read_overview
+        from .operations.overview import BACKLOG_STATES, read_overview
+        from .operations.reader import reading
 
         up, rows, age, stale, down = families = self.describe()
         for alias in outbox_aliases():
             try:
-                overview = read_overview(alias, self.count_limit)
+                with reading(alias) as reader:
+                    overview = read_overview(reader, self.count_limit)
             except Error as error:
                 logger.warning('Could not read the backlog of "%s" (%s).', alias, type(error).__name__)
                 up.add_metric([alias], 0)
@@ -64,9 +66,9 @@ class BacklogCollector(Collector):
             up.add_metric([alias], 1)
             for backlog in overview.backlogs:
                 labels = [alias, backlog.destination]
-                for state in _STATES:
-                    rows.add_metric([*labels, state], getattr(backlog, state).value)
-                stale.add_metric(labels, backlog.stale.value)
+                for state in BACKLOG_STATES:
+                    rows.add_metric([*labels, state.value], backlog.counts[state].value)
+                stale.add_metric(labels, backlog.counts[State.STALE].value)
                 down.add_metric(labels, backlog.down_since is not None)
                 destination = get_catalog().destinations.get(backlog.destination)
                 # Rows that are only stored grow old by design, and must not set off an alert on age.

@@ -18,7 +18,7 @@ from ..exceptions import OutboxNotMigrated
 from ..models import OutboxMessageQuerySet
 from ..operations import history
 from ..operations.actions import Action
-from ..operations.browse import for_lists
+from ..operations.reader import for_lists
 from .display import Mention, number
 from .links import Links
 

@@ -1,7 +1,6 @@
 """Django's change list, paged by position and with a count that stops."""
 
 from datetime import datetime
-from itertools import chain
 from typing import Any
 
 from django.contrib.admin.views.main import ChangeList
@@ -11,28 +10,25 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from ..exceptions import InvalidOption, OutboxNotMigrated
-from ..operations.browse import REACH, Selection, reading
-from ..operations.overview import COUNT_LIMIT, Count
-from ..store import Store
+from ..operations.keys import KEY_COUNT_LIMIT
+from ..operations.reader import COUNT_LIMIT, SEARCH_LIMIT, Count, is_latest_first, is_ordered_by_time, reading
+from ..operations.selection import Selection
+from ..store import Store, walk
 from ..store.databases import outbox_aliases
-from ..store.prune import clock
 from ..store.walk import Position
 from ..text import printable
 from .display import number
 from .links import Links
-from .query import PARAMETERS, read_selection
+from .query import PARAMETERS, read_database, read_selection
 
 AFTER, FURTHER = "after", "further"
-# How many of the latest rows are searched for a name alone. When asked to search further, a page may take longer.
-LATEST_REACH = 10_000
-FURTHER_REACH = 100_000
-
-# The rows of one key or chain lie scattered through the table, so each may cost a read from disk.
-SEARCH_COUNT_LIMIT = 1_000
+# How many rows a page searches once the operator has asked to search further.
+FURTHER_SEARCH_LIMIT = 100_000
 
 
 class RowList(ChangeList):
     model_admin: Any
+    root_queryset: Any
     filter_params: dict[str, list[str]]
     # Why the list is empty. A filter that cannot be read matches nothing, so that no action goes too far.
     problem = ""
@@ -48,74 +44,90 @@ class RowList(ChangeList):
         self.filter_specs, self.has_filters, unknown, _duplicates, _active = self.get_filters(request)
         self.has_active_filters = bool(self.params.keys() - {"database", "q"})
         self.clear_all_filters_qs = self.get_query_string(dict.fromkeys(self.params.keys() - {"database", "q"}))
-        self.selection = Selection(outbox_aliases()[0])
+        self.database, self.selection = outbox_aliases()[0], Selection()
         try:
+            self.database = read_database(request.GET)
+            Store.using(self.database).require_migrated()
             self.selection = read_selection(request.GET)
             if unknown:
                 raise InvalidOption(_("There is no filter “%(name)s”.") % {"name": printable(next(iter(unknown)))})
-        except InvalidOption as error:
+        except (InvalidOption, OutboxNotMigrated) as error:
             self.problem = str(error)
             return self.root_queryset.none()
-        if self.selection.error and not self.model_admin.has_view_payload_permission(request):
+        reads_errors = self.selection.errors or self.selection.error_groups
+        if reads_errors and not self.model_admin.has_view_payload_permission(request):
             raise PermissionDenied
-        alias = self.selection.database
-        rows = self.root_queryset.using(alias).filter(self.selection.condition(clock(Store.using(alias))))
+        rows: Any = self.selection.apply(self.root_queryset.using(self.database))
         for spec in self.filter_specs:
             narrowed = spec.queryset(request, rows)
             rows = rows if narrowed is None else narrowed
         return rows
 
     def get_results(self, request: HttpRequest) -> None:
-        self.links = Links(self.model_admin.admin_site.name, self.selection.database)
+        self.links = Links(self.model_admin.admin_site.name, self.database)
         self.result_list: Any = []
         self.destinations: set[str] = set()
         self.total = Count()
+        self.total_is_known = True
         try:
-            self._read(request)
-        except (InvalidOption, OutboxNotMigrated) as error:
+            if not self.problem:
+                self._read(request)
+        except InvalidOption as error:
             self.problem = str(error)
-        self.result_count = self.full_result_count = self.total.value
+        self.result_count = self.full_result_count = max(self.total.value, len(self.result_list))
         self.show_full_result_count = self.can_show_all = False
         self.show_admin_actions = bool(self.result_list)
         self.multi_page = bool(self.next_url or self.first_url)
 
     def _read(self, request: HttpRequest) -> None:
-        selection = self.selection
-        start = _read_position(request.GET.get(AFTER), selection.is_by_time)
-        backwards = selection.latest_first
-        reach = FURTHER_REACH if FURTHER in request.GET else REACH if selection.is_by_time else LATEST_REACH
-        with reading(selection.database) as reader:
-            self.destinations = set(chain(*reader.destinations.values()))
-            runs = [] if self.problem else reader.runs(selection, self.queryset)
-            page = reader.page(runs, self.list_per_page, start, backwards=backwards, reach=reach)
+        selection, backwards = self.selection, is_latest_first(self.selection)
+        start = _read_position(request.GET.get(AFTER), is_ordered_by_time(selection))
+        search_limit = FURTHER_SEARCH_LIMIT if FURTHER in request.GET else SEARCH_LIMIT
+        count_limit = KEY_COUNT_LIMIT if selection.keys or selection.search else COUNT_LIMIT
+        with reading(self.database, self.root_queryset) as reader:
+            self.destinations = reader.visible_destinations()
+            ranges = reader.ranges(selection, self.queryset)
+            page = walk.page(reader.store, ranges, self.list_per_page, search_limit, start, backwards=backwards)
             self.result_list = reader.load(page.ids)
-            ran_out = len(page.steps) < self.list_per_page
+            is_full = len(page.ids) == self.list_per_page
             # A first page that is not full has already seen all that a count would.
-            counted = Count(0, bool(page.resume))
-            if start or not ran_out:
-                limit = SEARCH_COUNT_LIMIT if selection.key or selection.q else COUNT_LIMIT
-                counted = reader.count(runs, backwards=backwards, limit=limit)
-        self.total = counted._replace(value=max(counted.value, len(self.result_list)))
+            self.total = Count(len(self.result_list), bool(page.next_start))
+            if start or is_full:
+                self.total = Count(*walk.count(reader.store, ranges, count_limit, backwards=backwards))
+        # The matches among the first rows searched say nothing about how many there are.
+        self.total_is_known = not self.total.capped or self.total.value == count_limit
         if start:
             self.first_url = self.get_query_string()
-        if page.resume:
-            self.searched = number(reach) if ran_out else ""
-            further = {FURTHER: "1"} if ran_out or FURTHER in request.GET else {}
-            self.next_url = self.get_query_string({AFTER: _write_position(page.resume)} | further)
+        if page.next_start:
+            self.searched = "" if is_full else number(search_limit)
+            further = {FURTHER: "1"} if not is_full or FURTHER in request.GET else {}
+            self.next_url = self.get_query_string({AFTER: _write_position(page.next_start)} | further)
 
     @property
     def total_text(self) -> str:
+        if not self.total_is_known:
+            return _("total not counted")
         plural = 2 if self.total.capped else self.total.value
         return ngettext("%(count)s row", "%(count)s rows", plural) % {"count": number(self.total)}
 
     @property
     def narrowed_by(self) -> list[tuple[str, str, str]]:
-        """The filters that links set and the sidebar does not show: label, value, and the address without it."""
-        labels = {"key": _("Key"), "error": _("Error")}
+        """The filters that the sidebar does not show: label, value, and the address without it."""
+        labels = {
+            "id": _("Message id"),
+            "key": _("Key"),
+            "correlation_id": _("Correlation id"),
+            "error": _("Error contains"),
+            "error_group": _("Error"),
+            "published_since": _("Published since"),
+            "published_until": _("Published before"),
+            "behind": _("Behind row"),
+            "ahead_of": _("Ahead of row"),
+        }
         return [
-            (label, printable(value), self.get_query_string({name: None}))
+            (label, printable(", ".join(values)), self.get_query_string({name: None}))
             for name, label in labels.items()
-            if (value := getattr(self.selection, name))
+            if any(values := self.filter_params.get(name, []))
         ]
 
     def url_for_result(self, result: Any) -> str:

@@ -5,7 +5,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
-from ..operations.browse import Row
+from ..operations.reader import Row
 from ..text import printable
 from . import display
 

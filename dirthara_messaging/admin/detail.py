@@ -9,11 +9,13 @@ from ..correlation import CAUSATION_ID
 from ..destinations import destination_for
 from ..exceptions import InvalidOption
 from ..models import OutboxDestination
-from ..operations import parse_id
 from ..operations.actions import ACTIONS
-from ..operations.browse import SITUATIONS, Reader, Row, for_lists, place_in_key, situation_of
+from ..operations.keys import place_in_key
+from ..operations.parsing import parse_id
+from ..operations.reader import Reader, Row, for_lists
+from ..operations.selection import Selection
 from ..registry import get_catalog
-from ..store.states import State
+from ..store.states import State, detailed_state
 from ..text import printable
 from .display import Figure, Mention, exact, indented, lines, relative
 from .links import Links
@@ -59,38 +61,38 @@ def _times(row: Row) -> list[tuple[str, str, str]]:
 
 
 def _next_attempt(reader: Reader, row: Row) -> str:
-    situation = situation_of(row, row.seen_at)
-    settled = {
-        "delivered": _("None. It was delivered."),
-        "failed": _("None, until someone retries it."),
-        "processing": _("A dispatcher is working on it."),
-        "held": _("When the rows that it waits for are delivered or discarded."),
+    state = detailed_state(row, row.seen_at)
+    by_state = {
+        State.DELIVERED: _("None. It was delivered."),
+        State.FAILED: _("None, until someone retries it."),
+        State.PROCESSING: _("A dispatcher is working on it."),
+        State.HELD: _("When the rows that it waits for are delivered or discarded."),
     }
-    if situation in settled:
-        return settled[situation]
+    if state in by_state:
+        return by_state[state]
     destination = get_catalog().destinations.get(row.destination)
     if destination is None:
         return _("When a dispatcher runs that knows this destination. This site does not know it.")
     if not destination_for(get_catalog(), destination).is_dispatched:
         return _("None. This destination only stores messages.")
-    if situation in ("scheduled", "retrying"):
+    if State.SCHEDULED.includes(row, row.seen_at):
         return exact(row.due_at)
-    if reader.rows.filter(SITUATIONS["unhandled"].condition(reader.now), pk=row.pk).exists():
+    if Selection(states=[State.UNHANDLED]).apply(reader.rows).filter(pk=row.pk).exists():
         return _("When a dispatcher runs that has a handler for this name and version. This site has none.")
     if OutboxDestination.objects.using(reader.alias).filter(name=row.destination).exclude(down_since=None).exists():
         return _("When the destination is back. It is down, which costs no attempts.")
-    if situation == "stale":
+    if state is State.STALE:
         return _("As soon as a dispatcher takes it over. The one that claimed it stopped answering.")
     return _("As soon as a dispatcher reaches it.")
 
 
 def _order(reader: Reader, links: Links, row: Row) -> dict[str, Any]:
     place = place_in_key(reader, row)
-    of_key = {"key": row.key or "", "destination": row.destination}
+    ahead = Figure(place.ahead, links.rows_of_key(row, ahead_of=str(row.pk)))
     return {
         "waits_for": [Mention.of(each, links) for each in place.waits_for],
-        "ahead": Figure(place.ahead, links.rows(**of_key)) if place.ahead.value > len(place.waits_for) else None,
-        "behind": Figure(place.behind, links.rows(**of_key, state="pending")),
+        "ahead": ahead if place.ahead.value > len(place.waits_for) else None,
+        "behind": Figure(place.behind, links.rows_of_key(row, behind=str(row.pk))),
     }
 
 

@@ -12,8 +12,9 @@ from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from ..operations.browse import SITUATIONS, Row, situation_of, summary
-from ..operations.overview import Count
+from ..operations.errors import summary
+from ..operations.reader import Count, Row
+from ..store.states import detailed_state
 from ..text import indented_json, printable
 from .links import Links
 
@@ -46,8 +47,8 @@ def relative(moment: datetime, now: datetime) -> SafeString:
 
 
 def badge(row: Row) -> SafeString:
-    situation = situation_of(row, row.seen_at)
-    return format_html('<span class="outbox-badge outbox-{}">{}</span>', situation, SITUATIONS[situation].label)
+    state = detailed_state(row, row.seen_at)
+    return format_html('<span class="outbox-badge outbox-{}">{}</span>', state.value, state.label)
 
 
 def error_of(row: Row) -> str:
@@ -86,7 +87,7 @@ class Mention(NamedTuple):
     message_id: str
     destination: str
     key: str
-    situation: str
+    state: str
     badge: str
     time: str
     error: str
@@ -99,7 +100,7 @@ class Mention(NamedTuple):
             str(row.message_id),
             printable(row.destination),
             printable(row.key or ""),
-            str(SITUATIONS[situation_of(row, row.seen_at)].label),
+            str(detailed_state(row, row.seen_at).label),
             badge(row),
             relative(row.due_at, row.seen_at),
             error_of(row),

@@ -1,16 +1,15 @@
 """The list's sidebar. The filters only offer links: `Selection` reads the parameters."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
 from django.utils.translation import gettext_lazy as _
 
-from ..operations.browse import SITUATIONS
 from ..registry import get_catalog
 from ..store.databases import outbox_aliases
-from ..store.states import MAIN_STATES
+from ..store.states import MAIN_STATES, State
 from ..text import printable
 
 if TYPE_CHECKING:
@@ -24,8 +23,8 @@ class Choices(admin.ListFilter):
     def options(self, changelist: "RowList") -> Iterable[tuple[str, object]]:
         raise NotImplementedError
 
-    def chosen(self, changelist: "RowList") -> str:
-        return str(getattr(changelist.selection, self.parameter_name))
+    def chosen(self, changelist: "RowList") -> Sequence[str]:
+        raise NotImplementedError
 
     def has_output(self) -> bool:
         return True
@@ -40,13 +39,13 @@ class Choices(admin.ListFilter):
         for value, label in self.options(changelist):
             yield {
                 "value": value,
-                "selected": value == self.chosen(changelist),
+                "selected": value in (self.chosen(changelist) or [""]),
                 "query_string": changelist.get_query_string({self.parameter_name: value or None}),
                 "display": label,
             }
 
     def _texts(self, changelist: "RowList", values: Iterable[str]) -> list[tuple[str, object]]:
-        listed = sorted({*values, self.chosen(changelist)} - {""})
+        listed = sorted({*values, *self.chosen(changelist)} - {""})
         return [("", _("All")), *((value, printable(value)) for value in listed)]
 
 
@@ -60,6 +59,9 @@ class DatabaseFilter(Choices):
     def options(self, changelist: "RowList") -> Iterable[tuple[str, object]]:
         return [(alias, alias) for alias in outbox_aliases()]
 
+    def chosen(self, changelist: "RowList") -> Sequence[str]:
+        return [changelist.database]
+
 
 class StateFilter(Choices):
     title = _("state")
@@ -67,11 +69,14 @@ class StateFilter(Choices):
     template = "admin/dirthara_messaging/outboxmessage/state_filter.html"
 
     def options(self, changelist: "RowList") -> Iterable[tuple[str, object]]:
-        return [("", _("All")), *((name, situation.label) for name, situation in SITUATIONS.items())]
+        return [("", _("All")), *State.choices]
+
+    def chosen(self, changelist: "RowList") -> Sequence[str]:
+        return changelist.selection.states
 
     def choices(self, changelist: Any) -> Iterator[Any]:
         for choice in super().choices(changelist):
-            yield choice | {"is_part": choice["value"] not in ("", "blocking", *MAIN_STATES)}
+            yield choice | {"is_part": choice["value"] not in ("", State.RETRYING, State.BLOCKING, *MAIN_STATES)}
 
 
 class DestinationFilter(Choices):
@@ -80,6 +85,9 @@ class DestinationFilter(Choices):
 
     def options(self, changelist: "RowList") -> Iterable[tuple[str, object]]:
         return self._texts(changelist, changelist.destinations)
+
+    def chosen(self, changelist: "RowList") -> Sequence[str]:
+        return changelist.selection.destinations
 
 
 class NameFilter(Choices):
@@ -91,6 +99,9 @@ class NameFilter(Choices):
         known = [kind.name for kind in list(get_catalog().types.values())]
         return self._texts(changelist, chain(known, (row.name for row in changelist.result_list)))
 
+    def chosen(self, changelist: "RowList") -> Sequence[str]:
+        return changelist.filter_params.get("name", [])
+
 
 class TimeFilter(Choices):
     title = _("time")
@@ -100,7 +111,12 @@ class TimeFilter(Choices):
     def choices(self, changelist: Any) -> Iterator[Any]:
         typed = changelist.params
         self.since, self.until = typed.get("since", ""), typed.get("until", "")
-        self.others = {name: value for name, value in typed.items() if name not in ("since", "until")}
+        self.others = [
+            (name, value)
+            for name, values in changelist.filter_params.items()
+            for value in values
+            if name not in ("since", "until")
+        ]
         ranges = {"": _("Any time"), "1h": _("Past hour"), "24h": _("Past 24 hours"), "7d": _("Past 7 days")}
         for since, label in ranges.items():
             yield {

@@ -11,8 +11,9 @@ from django.utils.translation import gettext as _
 from .. import compat
 from ..exceptions import InvalidOption, OutboxNotMigrated
 from ..models import OutboxMessageQuerySet
-from ..operations import history, parse_id
+from ..operations import history
 from ..operations.actions import ACTIONS
+from ..operations.parsing import parse_id
 from ..store.databases import outbox_aliases
 from ..text import printable
 from .display import exact, number

@@ -6,6 +6,7 @@ from django.contrib.admin.utils import quote
 from django.urls import reverse
 from django.utils.http import urlencode
 
+from ..models import OutboxMessage
 from ..schema import APP_LABEL
 from ..store.databases import outbox_aliases
 
@@ -32,6 +33,12 @@ class Links(NamedTuple):
 
     def rows(self, **parameters: str) -> str:
         return self._with_query("changelist", parameters)
+
+    def rows_of_key(self, row: OutboxMessage, **parameters: str) -> str:
+        return self.rows(key=row.key or "", destination=row.destination, **parameters)
+
+    def rows_by_query(self, query: str) -> str:
+        return f"{self._url('changelist')}?{query}"
 
     def history(self, **parameters: str) -> str:
         return self._with_query("actions", parameters)

@@ -14,7 +14,8 @@ from django.utils.translation import gettext_lazy as _
 
 from ..models import OutboxDestination, OutboxMessage
 from ..operations.actions import ACTIONS
-from ..operations.browse import Row, for_lists, matching, reading
+from ..operations.reader import Row, for_lists, reading
+from ..operations.selection import Selection
 from ..schema import APP_LABEL
 from ..store.databases import outbox_aliases
 from ..text import printable
@@ -117,7 +118,7 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
         return super().get_queryset(request).using(outbox_aliases()[0])
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
-        return queryset.filter(matching(search_term)), False
+        return Selection(search=search_term).apply(queryset), False
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[RowList]:
         return RowList
@@ -151,10 +152,9 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
     def overview_view(self, request: HttpRequest) -> HttpResponse:
         if not self.has_view_permission(request):
             raise PermissionDenied
-        with_errors = self.has_view_payload_permission(request)
-        databases = [
-            overview.describe(Links(self.admin_site.name, alias), with_errors=with_errors) for alias in outbox_aliases()
-        ]
+        rows, with_errors = self.get_queryset(request), self.has_view_payload_permission(request)
+        links = [Links(self.admin_site.name, alias) for alias in outbox_aliases()]
+        databases = [overview.describe(each, rows, with_errors=with_errors) for each in links]
         return self.render(request, "overview.html", {"title": _("Outbox overview"), "databases": databases})
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
@@ -165,9 +165,12 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         row = context["original"]
-        with reading(row._state.db) as reader:
+        with reading(row._state.db, self.get_queryset(request)) as reader:
             links = Links(self.admin_site.name, reader.alias)
             context |= detail.describe(reader, links, row, with_contents=self.has_view_payload_permission(request))
+        # Django's add_preserved_filters cannot add to an address that already names a database.
+        came_from = request.GET.get("_changelist_filters")
+        context["close_url"] = links.rows_by_query(came_from) if came_from else links.rows()
         context |= self.shared_context(request) | {"title": printable(row.name), "subtitle": None}
         return super().render_change_form(request, context, *args, **kwargs)
 

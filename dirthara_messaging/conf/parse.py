@@ -74,6 +74,7 @@ IDEMPOTENCY: Readers = {
 READINESS: Readers = {
     "MAX_DUE_SECONDS": values.optional(values.seconds()),
     "MAX_FAILED": values.optional(values.whole(0, 10_000)),
+    "MAX_ATTEMPTS": values.optional(values.whole(0, 10_000)),
 }
 
 

@@ -86,6 +86,7 @@ class Idempotency:
 class Readiness:
     max_due_seconds: float | None = 300
     max_failed: int | None = 0
+    max_attempts: int | None = 5
 
 
 @dataclass(frozen=True)

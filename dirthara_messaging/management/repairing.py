@@ -8,10 +8,11 @@ from uuid import UUID
 from django.core.management.base import CommandError, CommandParser
 
 from ..models import OutboxMessage, OutboxMessageQuerySet
-from ..operations import Filters, batches
+from ..operations import batches
 from ..operations.actions import Action
 from ..operations.batches import Row
 from ..operations.history import Actor
+from ..operations.selection import Selection
 from .filters import add_filter_arguments, read_filters
 from .output import NEEDS_ATTENTION, OperatorCommand, add_change_arguments, counted, table
 
@@ -22,7 +23,7 @@ Tally = Counter[tuple[str, str, str]]
 class Result:
     """The rows that were changed, or would be, and the named ids that are not among them."""
 
-    def __init__(self, filters: Filters) -> None:
+    def __init__(self, filters: Selection) -> None:
         self.tally: Tally = Counter()
         self.missed = set(filters.ids)
 
@@ -74,10 +75,10 @@ class RepairCommand(OperatorCommand):
                 self.action.run(rows, Actor.of_process("command"), counted=ids[alias], on_batch=note)
         self.report(done, aliases)
 
-    def filters(self, aliases: list[str]) -> Filters:
+    def filters(self, aliases: list[str]) -> Selection:
         return read_filters(self, aliases)
 
-    def narrow(self, rows: OutboxMessageQuerySet, filters: Filters) -> OutboxMessageQuerySet:
+    def narrow(self, rows: OutboxMessageQuerySet, filters: Selection) -> OutboxMessageQuerySet:
         return rows
 
     def ask(self, expected: Tally) -> None:
@@ -120,7 +121,7 @@ class ChosenRowsCommand(RepairCommand):
         parser.add_argument("--all", action="store_true", help="Go ahead without an id or a filter.")
         super().add_arguments(parser)
 
-    def filters(self, aliases: list[str]) -> Filters:
+    def filters(self, aliases: list[str]) -> Selection:
         filters = super().filters(aliases)
         if not filters and not self.options["all"] and not self.options.get("to") and not self.options.get("state"):
             raise CommandError(f"Say what to {self.verb}: message ids, a filter such as --destination, or --all.")

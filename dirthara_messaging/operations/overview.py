@@ -1,66 +1,54 @@
 """Each destination's backlog in figures, at a cost that does not grow with the table."""
 
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
-from ..destinations import deliverable_destinations, destination_for
+from ..destinations import all_destinations
 from ..models import OutboxDestination
-from ..registry import Catalog, get_catalog
+from ..registry import get_catalog
 from ..schema import NO_RECEIVER, Phase
-from ..store import Store, stats
+from ..store import stats
 from ..store.due import Scope
-from ..store.prune import clock
-from ..store.stats import FRONT_ROWS, Stretch
+from ..store.states import State
+from ..store.stats import DueRange
 from ..store.stranded import having_stranded_rows
+from ..store.together import Query
+from .reader import COUNT_LIMIT, NO_ROWS, SEARCH_LIMIT, Count, Reader
 
-COUNT_LIMIT = 10_000
+# Every unfinished row is in exactly one of these.
+BACKLOG_STATES = (State.DUE, State.SCHEDULED, State.HELD, State.PROCESSING, State.FAILED)
+# The states that a Backlog counts.
+COUNTED_STATES = (*BACKLOG_STATES, State.STALE, State.UNHANDLED, State.RETRYING)
 UNFINISHED = (Phase.READY, Phase.HELD, Phase.FAILED)
-
-
-class Count(NamedTuple):
-    value: int = 0
-    # Counting stopped here, so there may be more.
-    capped: bool = False
-
-    @classmethod
-    def up_to(cls, limit: int, counted: int) -> "Count":
-        return cls(min(counted, limit), counted > limit)
-
-    def __bool__(self) -> bool:
-        return self.value > 0
-
-    def __str__(self) -> str:
-        return f"{self.value:,}{'+' if self.capped and self else ''}"
-
-
-NO_ROWS = Count()
+# Claimed rows lie among the due ones in the index, so this many more are read to count the due ones.
+_ROOM_FOR_CLAIMS = 2_000
+_KEEP_FAILING = "keep_failing"
 
 
 @dataclass(frozen=True)
 class Backlog:
-    """A destination's unfinished rows. Due, scheduled, held, processing and failed do not overlap."""
+    """A destination's unfinished rows."""
 
     destination: str
     # Whether this process's settings and handlers know the destination, and whether a dispatcher would serve it.
     known: bool
     dispatched: bool
-    due: Count = NO_ROWS
-    scheduled: Count = NO_ROWS
-    held: Count = NO_ROWS
-    processing: Count = NO_ROWS
-    failed: Count = NO_ROWS
-    # The processing rows whose lease has ended.
-    stale: Count = NO_ROWS
-    # The rows that have come due for a local receiver, under a name or version that this process does not know.
-    unhandled: Count = NO_ROWS
-    unhandled_names: tuple[str, ...] = ()
+    # For each of COUNTED_STATES.
+    counts: Mapping[str, Count]
+    # The retrying rows that have had more attempts than READINESS["MAX_ATTEMPTS"].
+    keep_failing: Count
+    unhandled_names: tuple[str, ...]
     # Whether some held rows have no row left to wait for, as after a direct DELETE.
-    has_stranded_rows: bool = False
-    oldest_due_age: timedelta | None = None
-    down_since: datetime | None = None
+    has_stranded_rows: bool
+    oldest_due_age: timedelta | None
+    # Set while rows wait for the outage to end.
+    down_since: datetime | None
+    # Set in its place once no row is left. Only a send can show that an outage is over.
+    untried_outage_since: datetime | None
     # Of the latest outage, even one that is over. Its first line is a summary.
-    last_error: str = ""
+    last_error: str
 
 
 @dataclass(frozen=True)
@@ -71,70 +59,79 @@ class Overview:
     backlogs: list[Backlog]
 
 
-def read_overview(alias: str, limit: int = COUNT_LIMIT) -> Overview:
-    """Every destination that can have rows or has unfinished ones, by name. Counts stop at `limit`."""
-    store, catalog = Store.using(alias), get_catalog()
-    dispatched = {each.name for each in deliverable_destinations(catalog)}
-    stored_only = {name for name, each in catalog.destinations.items() if each.transport == "none"}
-    with stats.reading(store):
-        figures = _Figures(store, catalog, limit)
-        seen = {each.name: each for each in OutboxDestination.objects.using(alias).exclude(last_error="")}
+def read_overview(reader: Reader, limit: int = COUNT_LIMIT) -> Overview:
+    """Every destination that can have rows or has unfinished ones, by name. Counts stop at `limit`.
+
+    Each kind of figure is read for all destinations at once.
+    """
+    store, destinations = reader.store, all_destinations(get_catalog())
+    names = {name for name, each in destinations.items() if each.can_deliver or each.settings.transport == "none"}
+    names.update(*map(reader.destinations, UNFINISHED))
+    if reader.is_restricted:
+        names &= reader.visible_destinations()
+    ready = reader.destinations(Phase.READY)
+    scopes = {name: destinations[name].scope() if name in destinations else Scope(name) for name in ready}
+    counts = _count_states(reader, scopes, limit)
+
+    def having(*states: State) -> list[str]:
+        return [name for name in sorted(names) if any(counts[name][state] for state in states)]
+
+    oldest = stats.oldest_due(store, having(State.DUE, State.STALE), reader.visible)
+    unknown_names = stats.names_out_of_scopes(store, [scopes[name] for name in having(State.UNHANDLED)])
+    stranded = having_stranded_rows(store, having(State.HELD))
+    outages = {each.name: each for each in OutboxDestination.objects.using(reader.alias).exclude(last_error="")}
     backlogs = []
-    for name in sorted(dispatched.union(stored_only, *figures.present.values())):
-        backlog = figures.fill(Backlog(name, name in catalog.destinations or name == NO_RECEIVER, name in dispatched))
-        if name in seen:
-            # Only a successful send ends an outage, so one with nothing left to send would never end.
-            down_since = seen[name].down_since if name in figures.present[Phase.READY] else None
-            backlog = replace(backlog, down_since=down_since, last_error=seen[name].last_error)
-        backlogs.append(backlog)
-    return Overview(alias, figures.now, backlogs)
-
-
-class _Figures:
-    """Each kind of figure is read for all destinations at once."""
-
-    def __init__(self, store: Store, catalog: Catalog, limit: int) -> None:
-        self.now = now = clock(store)
-        self.present = {phase: stats.destinations_in(store, phase, catalog.destinations) for phase in UNFINISHED}
-        self._limit = limit
-        scopes = {name: _scope(catalog, name) for name in self.present[Phase.READY]}
-        self._fronts = fronts = stats.read_fronts(store, list(scopes.values()), now, FRONT_ROWS + 1)
-        # Where leases and unknown names fill most of the front, there may be more of them behind it.
-        crowded = [name for name, front in fronts.items() if front.leased + front.out_of_scope > FRONT_ROWS / 2]
-        self._reach = dict.fromkeys(crowded if limit > FRONT_ROWS else (), limit)
-        fronts |= stats.read_fronts(store, [scopes[name] for name in self._reach], now, limit + 1)
-        stretches = [
-            *(Stretch(Phase.READY, name, until=now) for name, front in fronts.items() if front.rows > FRONT_ROWS),
-            *(Stretch(Phase.READY, name, after=now) for name in scopes),
-            *(Stretch(phase, name) for phase in (Phase.HELD, Phase.FAILED) for name in self.present[phase]),
-        ]
-        most_leased = max((front.leased for front in fronts.values()), default=0)
-        self._counts = dict(zip(stretches, stats.count_each(store, stretches, limit + most_leased + 1), strict=True))
-        self._oldest = stats.oldest_due(store, [name for name, front in fronts.items() if front.rows])
-        self._unknown_names = stats.names_out_of_scopes(
-            store, [scopes[name] for name, front in fronts.items() if front.out_of_scope]
+    for name in sorted(names):
+        outage = outages.get(name) or OutboxDestination(last_error="")
+        backlogs.append(
+            Backlog(
+                destination=name,
+                known=name in destinations or name == NO_RECEIVER,
+                dispatched=name in destinations and destinations[name].can_deliver,
+                counts=counts[name],
+                keep_failing=counts[name][_KEEP_FAILING],
+                unhandled_names=tuple(unknown_names.get(name, ())),
+                has_stranded_rows=name in stranded,
+                oldest_due_age=max(reader.now - due, timedelta()) if (due := oldest.get(name)) else None,
+                down_since=outage.down_since if name in ready else None,
+                untried_outage_since=None if name in ready else outage.down_since,
+                last_error=outage.last_error,
+            )
         )
-        self._stranded = having_stranded_rows(store, self.present[Phase.HELD])
-
-    def fill(self, backlog: Backlog) -> Backlog:
-        name, limit, counts = backlog.destination, self._limit, self._counts
-        front, oldest = self._fronts.get(name, stats.Front()), self._oldest.get(name)
-        come_due = counts.get(Stretch(Phase.READY, name, until=self.now), front.rows)
-        may_be_more = front.out_of_scope > limit or front.rows > self._reach.get(name, FRONT_ROWS)
-        return replace(
-            backlog,
-            due=Count.up_to(limit, max(come_due - front.leased, 0)),
-            scheduled=Count.up_to(limit, counts.get(Stretch(Phase.READY, name, after=self.now), 0)),
-            held=Count.up_to(limit, counts.get(Stretch(Phase.HELD, name), 0)),
-            failed=Count.up_to(limit, counts.get(Stretch(Phase.FAILED, name), 0)),
-            processing=Count.up_to(limit, front.leased),
-            stale=Count.up_to(limit, front.stale),
-            unhandled=Count(min(front.out_of_scope, limit), may_be_more),
-            unhandled_names=tuple(self._unknown_names.get(name, ())),
-            has_stranded_rows=name in self._stranded,
-            oldest_due_age=max(self.now - oldest, timedelta()) if oldest else None,
-        )
+    return Overview(reader.alias, reader.now, backlogs)
 
 
-def _scope(catalog: Catalog, name: str) -> Scope:
-    return destination_for(catalog, catalog.destinations[name]).scope() if name in catalog.destinations else Scope(name)
+def _count_states(reader: Reader, scopes: Mapping[str, Scope], limit: int) -> dict[str, dict[str, Count]]:
+    """Destination -> state -> rows. No index covers leases, names or attempts, so ready rows are read one by one."""
+    now = reader.store.dialect.time_literal(reader.now)
+    most_attempts = get_catalog().settings.readiness.max_attempts
+    search_limit = max(SEARCH_LIMIT, limit + _ROOM_FOR_CLAIMS)
+
+    def condition(figure: str, destination: str) -> Query:
+        if figure == _KEEP_FAILING:
+            return stats.all_of(reader.visible, stats.retrying_after(most_attempts, now))
+        unknown = [stats.out_of_scope(scopes[destination])] if figure == State.UNHANDLED else []
+        return stats.all_of(reader.visible, (State(figure).sql(now), ()), *unknown)
+
+    counts: dict[str, dict[str, Count]] = defaultdict(lambda: defaultdict(lambda: NO_ROWS))
+
+    def count(wanted: Mapping[DueRange, Sequence[str]], most: int) -> None:
+        questions = [(times, [condition(each, times.destination) for each in wanted[times]]) for times in wanted]
+        for times, (seen, *found) in zip(wanted, stats.count_each(reader.store, questions, most + 1), strict=True):
+            for figure, rows in zip(wanted[times], found, strict=True):
+                earlier = counts[times.destination][figure]
+                total = Count.up_to(limit, earlier.value + rows)
+                # Claims take the oldest rows, so there are none beyond those that were read.
+                may_be_more = seen > most and figure not in (State.PROCESSING, State.STALE)
+                counts[times.destination][figure] = total._replace(capped=total.capped or earlier.capped or may_be_more)
+
+    retries = [State.RETRYING, _KEEP_FAILING]
+    come_due = [State.DUE, State.PROCESSING, State.STALE, State.UNHANDLED, *retries]
+    count({DueRange(Phase.READY, name, until=reader.now): come_due for name in scopes}, search_limit)
+    count({DueRange(Phase.READY, name, after=reader.now): [State.SCHEDULED, *retries] for name in scopes}, search_limit)
+    stuck = {Phase.HELD: [State.HELD], Phase.FAILED: [State.FAILED]}
+    count(
+        {DueRange(phase, name): stuck[phase] for phase in stuck for name in reader.destinations(phase)},
+        search_limit if reader.is_restricted else limit,
+    )
+    return counts

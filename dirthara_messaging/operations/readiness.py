@@ -8,15 +8,16 @@ from typing import NamedTuple
 from django.db import Error
 from django.utils.connection import ConnectionDoesNotExist
 
-from ..conf import Readiness
 from ..destinations.local import UNKNOWN_NAME_REMEDY
 from ..dispatcher.plan import is_allowed
 from ..exceptions import ConfigurationError
 from ..registry import Catalog, get_catalog
 from ..store import Store
 from ..store.databases import outbox_aliases
+from ..store.states import State
 from ..text import describe
 from .overview import Backlog, Overview, read_overview
+from .reader import reading
 
 
 class Kind(StrEnum):
@@ -39,10 +40,11 @@ MIGRATED = Check("migrated", Kind.PROCESS, "not_migrated")
 OLDEST_DUE = Check("oldest_due", Kind.BACKLOG, "rows_overdue")
 STALE_CLAIMS = Check("stale_claims", Kind.BACKLOG, "stale_claims")
 FAILED_ROWS = Check("failed_rows", Kind.BACKLOG, "failed_rows")
+RETRYING_ROWS = Check("retrying_rows", Kind.BACKLOG, "rows_keep_failing")
 ROUTES = Check("routes", Kind.BACKLOG, "unknown_rows")
 HELD_ROWS = Check("held_rows", Kind.BACKLOG, "stranded_rows")
 
-BACKLOG_CHECKS = (OLDEST_DUE, STALE_CLAIMS, FAILED_ROWS, ROUTES, HELD_ROWS)
+BACKLOG_CHECKS = (OLDEST_DUE, STALE_CLAIMS, FAILED_ROWS, RETRYING_ROWS, ROUTES, HELD_ROWS)
 CHECKS = (SETTINGS, ENABLED, TRANSPORTS, DATABASE, MIGRATED, *BACKLOG_CHECKS)
 
 
@@ -83,7 +85,7 @@ class Report:
 
 
 def check_readiness(databases: Sequence[str] = (), count_limit: int = 1) -> Report:
-    """Every read stops at a limit. A higher `count_limit` gives fuller figures and the same verdict."""
+    """Every read stops at a limit. A higher `count_limit` gives fuller figures."""
     try:
         catalog = get_catalog()
         stores = [Store.using(alias) for alias in databases or outbox_aliases()]
@@ -97,7 +99,7 @@ def check_readiness(databases: Sequence[str] = (), count_limit: int = 1) -> Repo
             report.findings += [
                 Finding(check, detail, overview.database, backlog.destination)
                 for backlog in overview.backlogs
-                for check, detail in _judge_backlog(catalog, backlog, limits)
+                for check, detail in judge_backlog(backlog)
             ]
         else:
             report.unchecked.update(BACKLOG_CHECKS)
@@ -119,7 +121,8 @@ def _judge_settings(catalog: Catalog) -> Iterator[Finding]:
 def _read(store: Store, limit: int, report: Report) -> Overview | None:
     alias = store.connection.alias
     try:
-        return read_overview(alias, limit)
+        with reading(alias) as reader:
+            return read_overview(reader, limit)
     except Error as error:
         if store.dialect.is_missing_table(error):
             report.findings.append(Finding(MIGRATED, str(store.not_migrated()), alias))
@@ -130,7 +133,10 @@ def _read(store: Store, limit: int, report: Report) -> Overview | None:
     return None
 
 
-def _judge_backlog(catalog: Catalog, backlog: Backlog, limits: Readiness) -> Iterator[tuple[Check, str]]:
+def judge_backlog(backlog: Backlog) -> Iterator[tuple[Check, str]]:
+    """Each check that a destination fails, with the cause and the remedy. The admin's overview asks this too."""
+    catalog = get_catalog()
+    limits, counts = catalog.settings.readiness, backlog.counts
     destination = catalog.destinations.get(backlog.destination)
     if destination and destination.transport == "none":
         return
@@ -138,8 +144,8 @@ def _judge_backlog(catalog: Catalog, backlog: Backlog, limits: Readiness) -> Ite
     if not backlog.dispatched:
         remedy = "Deploy the code that has this destination, or discard its rows."
         yield ROUTES, f"This process has no transport or handler for these rows. {remedy}"
-    elif backlog.unhandled:
-        rows = f"{backlog.unhandled}, as {', '.join(backlog.unhandled_names)}"
+    elif counts[State.UNHANDLED]:
+        rows = f"{counts[State.UNHANDLED]}, as {', '.join(backlog.unhandled_names)}"
         yield ROUTES, f"Rows under a name or version that this process does not know: {rows}. {UNKNOWN_NAME_REMEDY}"
     if backlog.dispatched and limits.max_due_seconds is not None and age > limits.max_due_seconds:
         cause = "The destination is down." if backlog.down_since else "Is outbox_dispatch running, and keeping up?"
@@ -147,10 +153,14 @@ def _judge_backlog(catalog: Catalog, backlog: Backlog, limits: Readiness) -> Ite
             OLDEST_DUE,
             f"A due row has waited {age:,.0f} s, over MAX_DUE_SECONDS ({limits.max_due_seconds:g}). {cause}",
         )
-    if backlog.stale:
+    if counts[State.STALE]:
         remedy = "Start outbox_dispatch, or run outbox_recover_stale."
-        yield STALE_CLAIMS, f"Rows whose dispatcher let its lease end: {backlog.stale}. {remedy}"
+        yield STALE_CLAIMS, f"Rows whose dispatcher let its lease end: {counts[State.STALE]}. {remedy}"
     if backlog.has_stranded_rows:
         yield HELD_ROWS, "Rows are held behind a row that is gone. Start outbox_dispatch, which wakes them."
-    if limits.max_failed is not None and backlog.failed.value > limits.max_failed:
-        yield FAILED_ROWS, f"Failed rows: {backlog.failed}. Mend the cause and run outbox_retry, or run outbox_discard."
+    if limits.max_failed is not None and counts[State.FAILED].value > limits.max_failed:
+        remedy = "Fix the cause and run outbox_retry, or run outbox_discard."
+        yield FAILED_ROWS, f"Failed rows: {counts[State.FAILED]}. {remedy}"
+    if backlog.keep_failing:
+        rows = f"Retrying rows with more attempts than MAX_ATTEMPTS ({limits.max_attempts}): {backlog.keep_failing}"
+        yield RETRYING_ROWS, f"{rows}. Fix the cause, then wait or run outbox_retry --send-now --state retrying."

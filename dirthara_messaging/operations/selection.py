@@ -1,103 +1,39 @@
-"""Choose rows by what an operator types."""
+"""Which rows an operator means. The admin's query string and the commands' options both become a Selection."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import reduce
 from operator import or_
+from typing import Any, Self
 from uuid import UUID
 
-from django.db.models import Q
+from django.db.models import BooleanField, Q
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Lower
-from django.db.models.lookups import Contains
-from django.utils import timezone
-from django.utils.dateparse import parse_datetime
+from django.db.models.lookups import Contains, Regex
 
+from ..destinations import all_destinations
 from ..exceptions import InvalidOption
 from ..models import OutboxMessageQuerySet
+from ..models.fields import UTCNow
+from ..registry import get_catalog
 from ..schema import MAX_CORRELATION_LENGTH, lane_of
 from ..store.states import State
-from ..text import printable
+from . import parsing
+from .errors import CUT, ERROR_START, SUMMARY_LENGTH, VARIES, group_regex
 
-_NOTHING = Q(pk__in=[])
-_UNITS = {
-    spelling: unit
-    for unit, short in {"seconds": "sec", "minutes": "min", "hours": "hr", "days": "day", "weeks": "wk"}.items()
-    for spelling in (unit, unit[:-1], unit[0], short, f"{short}s")
-}
-
-
-def parse_id(text: str) -> UUID:
-    """A message id in any letter case, with or without hyphens."""
-    try:
-        return UUID(text.strip().lower())
-    except ValueError:
-        raise InvalidOption(f'"{printable(text[:80])}" is no message id, which has 32 hexadecimal digits.') from None
-
-
-def parse_time(text: str) -> datetime:
-    """A date or time with the year first, in TIME_ZONE unless it has an offset, or an age such as "2h"."""
-    typed = " ".join(text.split())
-    try:
-        moment = _read_time(typed)
-        if timezone.is_naive(moment):
-            moment = moment.replace(tzinfo=timezone.get_current_timezone())
-        in_utc = moment.astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise InvalidOption(
-            f'"{printable(typed[:80])}" is no time. Put the year first, as in 2026-03-01 or "2026-03-01 14:30",'
-            " or give an age such as 90m, 12h or 7d."
-        ) from None
-    if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-        raise InvalidOption(f'The clocks changed at "{typed}" in {moment.tzinfo}. Add an offset, such as +01:00.')
-    return in_utc
-
-
-def _read_time(typed: str) -> datetime:
-    age = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]+)(?: ago)?", typed.lower())
-    if age and age[2] in _UNITS:
-        return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
-    iso = re.sub(r" ?UTC$", "Z", typed.upper())
-    iso = re.sub(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)", lambda day: f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}", iso)
-    if (moment := parse_datetime(iso)) is None:
-        raise ValueError
-    return moment
-
-
-def _storable(texts: Sequence[str]) -> list[str]:
-    """No row holds NUL or a lone surrogate, and drivers refuse to ask for one."""
-    return [text for text in texts if not re.search("[\0\ud800-\udfff]", text)]
-
-
-def with_key(*keys: str) -> Q:
-    """The lane finds the rows by index, and keeps apart keys that a collation would fold."""
-    wanted = _storable(keys)
-    return Q(lane__in=[lane_of(key) for key in wanted], key__in=wanted)
-
-
-def with_correlation_id(text: str) -> Q:
-    """Every row of one chain, including the message that began it, whose own id is the chain's."""
-    typed = text.strip()[:MAX_CORRELATION_LENGTH]
-    try:
-        first = parse_id(typed)
-    except InvalidOption:
-        return Q(correlation_id__in=_storable([typed]))
-    return Q(correlation_id__in={typed, str(first)}) | Q(message_id=first)
-
-
-def _with_error(text: str) -> Q:
-    """The text of an error group has an ellipsis for what varies, so each part around one must be there."""
-    return Q(*(_containing(part) for part in text.split("…")))
-
-
-def _containing(text: str) -> Q:
-    # On MySQL icontains follows the column's exact collation, and SQLite lowers ASCII alone.
-    return Q(last_error__icontains=text) | Q(Contains(Lower("last_error"), text.lower()))
+# What `Selection.parse` reads.
+FILTERS = (
+    *("id", "state", "destination", "name", "key", "correlation_id", "error", "error_group", "q"),
+    *("since", "until", "published_since", "published_until", "behind", "ahead_of"),
+)
 
 
 @dataclass(frozen=True)
-class Filters:
+class Selection:
     """A row must match every field that is given, and any one of that field's values."""
 
     ids: Sequence[UUID] = ()
@@ -108,29 +44,140 @@ class Filters:
     correlation_ids: Sequence[str] = ()
     # Text that the last error contains, in any letter case.
     errors: Sequence[str] = ()
-    # When the message was published: from `since`, and before `until`.
+    # Each is the text of a group, as the overview and outbox_ready show it.
+    error_groups: Sequence[str] = ()
+    # A message id, a correlation id or a key.
+    search: str = ""
+    # When the row was delivered, failed or is due: from `since`, and before `until`.
     since: datetime | None = None
     until: datetime | None = None
+    published_since: datetime | None = None
+    published_until: datetime | None = None
+    # A row's number. With its key and destination, these give the rows that wait for it, or that it waits for.
+    behind: int | None = None
+    ahead_of: int | None = None
+
+    @classmethod
+    def parse(cls, typed: Mapping[str, Sequence[str]], aliases: Sequence[str]) -> Self:
+        """From the texts given for each of FILTERS. Where a filter takes one value, the last counts."""
+        given = {name: typed.get(name, ()) for name in FILTERS}
+        if any("\0" in text for texts in given.values() for text in texts):
+            raise InvalidOption("Null characters are not allowed in a filter.")
+        if any(len(text) > SUMMARY_LENGTH + len(CUT) for text in given["error_group"]):
+            raise InvalidOption("No error group has so long a text. Copy it from the overview or from outbox_ready.")
+        last = {name: texts[-1] for name, texts in given.items() if texts}
+        since, until = parsing.parse_period(last.get("since"), last.get("until"))
+        published = parsing.parse_period(last.get("published_since"), last.get("published_until"))
+        return cls(
+            ids=parsing.parse_ids(given["id"]),
+            states=parsing.parse_states(given["state"]),
+            destinations=parsing.parse_destinations(given["destination"], aliases),
+            names=list(dict.fromkeys(name for text in given["name"] for name in parsing.parse_name(text))),
+            keys=given["key"],
+            correlation_ids=given["correlation_id"],
+            errors=given["error"],
+            error_groups=given["error_group"],
+            search=last.get("q", ""),
+            since=since,
+            until=until,
+            published_since=published[0],
+            published_until=published[1],
+            behind=parsing.parse_row_number(last["behind"]) if "behind" in last else None,
+            ahead_of=parsing.parse_row_number(last["ahead_of"]) if "ahead_of" in last else None,
+        )
 
     def __post_init__(self) -> None:
-        if self.since and self.until and self.since >= self.until:
-            raise InvalidOption("--since is not before --until, so no row can match. Swap them.")
+        for since, until in ((self.since, self.until), (self.published_since, self.published_until)):
+            if since and until and since >= until:
+                raise InvalidOption("These times give a range that ends before it begins. Swap them.")
 
     def __bool__(self) -> bool:
         return any(getattr(self, field.name) for field in fields(self))
 
+    @property
+    def ends_now(self) -> bool:
+        """A range such as "the past hour" leaves out next week's scheduled rows."""
+        return bool(self.since and not self.until and self.since < datetime.now(UTC))
+
+    @property
+    def searched_keys(self) -> list[str]:
+        """Spaces around a key may be part of it or an accident."""
+        return [self.search, self.search.strip()] if self.search else []
+
     def apply(self, rows: OutboxMessageQuerySet) -> OutboxMessageQuerySet:
-        if self.states:
-            rows = reduce(or_, (getattr(rows, State(state).value)() for state in self.states))
-        errors = [_with_error(text) for text in _storable(self.errors)]
-        conditions = [
-            (self.ids, Q(message_id__in=self.ids)),
-            (self.destinations, Q(destination__in=_storable(self.destinations))),
-            (self.names, Q(name__in=_storable(self.names))),
-            (self.keys, with_key(*self.keys)),
-            (self.correlation_ids, reduce(or_, map(with_correlation_id, self.correlation_ids), _NOTHING)),
-            (self.errors, reduce(or_, errors, _NOTHING)),
-            (self.since, Q(created_at__gte=self.since)),
-            (self.until, Q(created_at__lt=self.until)),
+        """The queryset reads the database's clock each time that it runs."""
+        conditions: list[tuple[object, Any]] = [
+            (self.ids, lambda: Q(message_id__in=self.ids)),
+            (self.states, lambda: _any(map(_in_state, self.states))),
+            (self.destinations, lambda: Q(destination__in=storable(self.destinations))),
+            (self.names, lambda: Q(name__in=storable(self.names))),
+            (self.keys, lambda: _with_key(self.keys)),
+            (self.correlation_ids, lambda: _in_chain(self.correlation_ids)),
+            (self.errors, lambda: _any(map(_with_error, storable(self.errors)))),
+            (self.error_groups, lambda: _any(map(_in_group, storable(self.error_groups)))),
+            (self.search, lambda: _in_chain([self.search]) | _with_key(self.searched_keys)),
+            (self.since, lambda: Q(due_at__gte=self.since)),
+            (self.until, lambda: Q(due_at__lt=self.until)),
+            (self.ends_now, lambda: Q(due_at__lte=UTCNow())),
+            (self.published_since, lambda: Q(created_at__gte=self.published_since)),
+            (self.published_until, lambda: Q(created_at__lt=self.published_until)),
+            (self.behind is not None, lambda: Q(in_order=True, id__gt=self.behind)),
+            (self.ahead_of is not None, lambda: Q(in_order=True, id__lt=self.ahead_of)),
         ]
-        return rows.filter(*(condition for given, condition in conditions if given))
+        return rows.filter(*(condition() for is_given, condition in conditions if is_given))
+
+
+def storable(texts: Iterable[str]) -> list[str]:
+    """No row holds NUL or a lone surrogate, and drivers refuse to ask for one."""
+    return [text for text in texts if not re.search("[\0\ud800-\udfff]", text)]
+
+
+def chain_ids(typed: Iterable[str]) -> tuple[list[str], list[UUID]]:
+    """The correlation ids as they may be stored, and the ids of the messages that began those chains."""
+    spellings, first_ids = set(), []
+    for text in storable(typed):
+        spellings.add(text.strip()[:MAX_CORRELATION_LENGTH])
+        with suppress(InvalidOption):
+            first_ids.append(parsing.parse_id(text))
+    spellings.update(case(form) for each in first_ids for form in (str(each), each.hex) for case in (str, str.upper))
+    return sorted(spellings), first_ids
+
+
+def _any(conditions: Iterable[Q]) -> Q:
+    return reduce(or_, conditions, Q(pk__in=[]))
+
+
+def _in_state(state: State) -> Q:
+    condition = state.condition(UTCNow())
+    if state is not State.UNHANDLED:
+        return condition
+    scopes = [scope for each in all_destinations(get_catalog()).values() if (scope := each.scope()).condition]
+    return condition & _any(
+        Q(RawSQL(f"NOT (TRUE{scope.condition})", scope.params, BooleanField()), destination=scope.destination)
+        for scope in scopes
+    )
+
+
+def _with_key(keys: Sequence[str]) -> Q:
+    """The lane finds the rows by index, and keeps apart keys that a collation would treat as equal."""
+    wanted = storable(keys)
+    return Q(lane__in=[lane_of(key) for key in wanted], key__in=wanted)
+
+
+def _in_chain(correlation_ids: Sequence[str]) -> Q:
+    spellings, first_ids = chain_ids(correlation_ids)
+    return Q(correlation_id__in=spellings) | Q(message_id__in=first_ids)
+
+
+def _in_group(text: str) -> Q:
+    return Q(Regex(ERROR_START, group_regex(text)))
+
+
+def _with_error(text: str) -> Q:
+    """A group's text may be pasted here, so the marks that it adds are not searched for."""
+    return Q(*map(_containing, (text.removesuffix(CUT) or text).split(VARIES)))
+
+
+def _containing(text: str) -> Q:
+    # On MySQL icontains follows the column's exact collation, and SQLite lowers ASCII alone.
+    return Q(last_error__icontains=text) | Q(Contains(Lower("last_error"), text.lower()))

@@ -8,10 +8,12 @@ from typing import NamedTuple
 from ..schema import DUE_INDEX, LANE_INDEX, Phase
 from ..text import printable
 from .due import Scope, first_times
+from .states import State
 from .store import Store
 from .together import Query, rows_of_each, value_of_each
 
-# How many of the oldest due rows are searched for leases and unknown names, unless most of them are such.
+ANY_ROW: Query = ("TRUE", ())
+# How many of the oldest rows are searched for stranded rows, and for examples of unknown names.
 FRONT_ROWS = 2_000
 _SKIP_ROWS = 1_000
 
@@ -53,7 +55,7 @@ def _skip_through(store: Store, source: str, likely: Collection[str]) -> list[st
             found.append(name)
 
 
-class Stretch(NamedTuple):
+class DueRange(NamedTuple):
     """Neighbours in the due index: one phase of one destination, with `due_at` after one time and until another."""
 
     phase: Phase
@@ -71,15 +73,39 @@ class Stretch(NamedTuple):
         return source, params
 
 
-def count_each(store: Store, stretches: Sequence[Stretch], limit: int) -> list[int]:
-    """How many rows each stretch has, up to `limit`. Only the index is read."""
-    counter = "SELECT COUNT(*) FROM (SELECT 1 AS one {} ORDER BY due_at LIMIT {}) counted"
-    sources = (stretch.rows(store) for stretch in stretches)
-    return value_of_each(store, [(counter.format(source, limit), params) for source, params in sources])
+def all_of(*conditions: Query) -> Query:
+    return " AND ".join(f"({sql})" for sql, _ in conditions), [each for _, params in conditions for each in params]
 
 
-def time_of_nth_latest(store: Store, stretch: Stretch, nth: int) -> datetime | None:
-    source, params = stretch.rows(store)
+def out_of_scope(scope: Scope) -> Query:
+    return f"NOT (TRUE{scope.condition})", scope.params
+
+
+def retrying_after(attempts: int | None, now: str) -> Query:
+    """The row is retrying and has had more than so many attempts. None matches no row."""
+    return "FALSE" if attempts is None else f"{State.RETRYING.sql(now)} AND attempts > {attempts:d}", ()
+
+
+def count_each(store: Store, ranges: Sequence[tuple[DueRange, Sequence[Query]]], limit: int) -> list[Sequence[int]]:
+    """For each range: how many rows were read, which is at most `limit`, and then how many met each condition.
+
+    All ranges need the same number of conditions.
+    """
+
+    def query(times: DueRange, conditions: Sequence[Query]) -> Query:
+        source, params = times.rows(store)
+        flags = ", ".join(f"CASE WHEN {sql} THEN 1 END AS met{number}" for number, (sql, _) in enumerate(conditions))
+        counts = ", ".join(f"COUNT(met{number}) AS met{number}" for number in range(len(conditions)))
+        return (
+            f"SELECT COUNT(*) AS seen, {counts} FROM (SELECT {flags} {source} ORDER BY due_at LIMIT {limit}) oldest",
+            [*all_of(*conditions)[1], *params],
+        )
+
+    return [row for (row,) in rows_of_each(store, [query(*each) for each in ranges])]
+
+
+def time_of_nth_latest(store: Store, times: DueRange, nth: int) -> datetime | None:
+    source, params = times.rows(store)
     found = store.column(
         f"SELECT {store.dialect.time_text('due_at')}"
         f" FROM (SELECT due_at {source} ORDER BY due_at DESC LIMIT 1 OFFSET {nth - 1}) nth",
@@ -88,44 +114,18 @@ def time_of_nth_latest(store: Store, stretch: Stretch, nth: int) -> datetime | N
     return datetime.fromisoformat(found[0]) if found else None
 
 
-def rows_by_lane(store: Store, stretch: Stretch, limit: int) -> dict[int, int]:
-    """Lane -> its rows among the stretch's oldest `limit`."""
-    source, params = stretch.rows(store)
-    oldest = f"SELECT lane {source} ORDER BY due_at LIMIT {limit}"
-    return dict(
-        store.rows(f"SELECT lane, COUNT(*) FROM ({oldest}) oldest WHERE lane IS NOT NULL GROUP BY lane", params)
-    )
+def rows_by_lane(store: Store, times: DueRange, wanted: Query, limit: int) -> dict[int, int]:
+    """Lane -> its wanted rows among the range's oldest `limit`."""
+    source, params = times.rows(store)
+    oldest = f"SELECT CASE WHEN {wanted[0]} THEN lane END AS lane {source} ORDER BY due_at LIMIT {limit}"
+    sql = f"SELECT lane, COUNT(*) FROM ({oldest}) oldest WHERE lane IS NOT NULL GROUP BY lane"
+    return dict(store.rows(sql, [*wanted[1], *params]))
 
 
-class Front(NamedTuple):
-    """What the oldest rows that have come due are doing."""
-
-    rows: int = 0
-    leased: int = 0
-    stale: int = 0
-    out_of_scope: int = 0
-
-
-def read_fronts(store: Store, scopes: Sequence[Scope], now: datetime, limit: int) -> dict[str, Front]:
-    """By destination. No index covers leases or names. Claims take the oldest rows, so that is where leases are."""
-
-    def query(scope: Scope) -> Query:
-        source, params = Stretch(Phase.READY, scope.destination, until=now).rows(store)
-        return (
-            "SELECT COUNT(*) AS seen, COUNT(lease_until) AS leased,"
-            " COUNT(CASE WHEN lease_until <= %s THEN 1 END) AS stale,"
-            f" COUNT(CASE WHEN NOT (TRUE{scope.condition}) THEN 1 END) AS out_of_scope"
-            f" FROM (SELECT lease_until, name, version {source} ORDER BY due_at LIMIT {limit}) front",
-            [store.dialect.time_value(now), *scope.params, *params],
-        )
-
-    found = rows_of_each(store, [query(scope) for scope in scopes])
-    return {scope.destination: Front._make(row) for scope, (row,) in zip(scopes, found, strict=True)}
-
-
-def oldest_due(store: Store, destinations: Sequence[str]) -> dict[str, datetime | None]:
-    """Since when a row has been waiting that no live claim covers."""
-    times = first_times(store, [Scope(name).due_rows(store) for name in destinations])
+def oldest_due(store: Store, destinations: Sequence[str], wanted: Query) -> dict[str, datetime | None]:
+    """Since when a wanted row has been waiting that no live claim covers."""
+    sources = [Scope(name).due_rows(store) for name in destinations]
+    times = first_times(store, [(f"{sql} AND ({wanted[0]})", [*params, *wanted[1]]) for sql, params in sources])
     return dict(zip(destinations, times, strict=True))
 
 
@@ -137,7 +137,7 @@ def names_out_of_scopes(store: Store, scopes: Sequence[Scope]) -> dict[str, list
     """By destination, a few of the names and versions among the oldest rows that its scope leaves to newer code."""
 
     def query(scope: Scope) -> Query:
-        source, params = Stretch(Phase.READY, scope.destination).rows(store)
+        source, params = DueRange(Phase.READY, scope.destination).rows(store)
         front = f"SELECT name, version {source} ORDER BY due_at LIMIT {FRONT_ROWS}"
         return (
             f"SELECT DISTINCT name, version FROM ({front}) front WHERE NOT (TRUE{scope.condition}) LIMIT 5",

@@ -9,8 +9,8 @@ from django.utils import timezone
 from dirthara_messaging.admin import OutboxMessageAdmin
 from dirthara_messaging.admin import changelist as changelist_module
 from dirthara_messaging.models import OutboxMessage
-from dirthara_messaging.operations.browse import SITUATIONS
 from dirthara_messaging.schema import Phase
+from dirthara_messaging.store.states import State
 from dirthara_messaging.testing.factories import OutboxMessageFactory as Row
 from tests.support.bulk import fill
 from tests.testapp.messages import Job
@@ -40,7 +40,7 @@ def test_each_state_lists_its_own_rows(admin_client):
     }
     labels = {row.pk: label for label, row in rows.items()}
 
-    found = {state: {labels[pk] for pk in listed(admin_client, state=state)} for state in SITUATIONS}
+    found = {state: {labels[pk] for pk in listed(admin_client, state=state)} for state in State.values}
 
     assert found == {
         "pending": {"due", "unhandled", "delayed", "retrying", "held"},
@@ -92,9 +92,9 @@ def test_paging_through_any_filters_gives_each_matching_row_once_and_in_order(ad
             reverse=not (by_time and query.get("state") == "pending"),
         )
 
-        with monkeypatch.context() as short_reach:
-            for reach in ("REACH", "LATEST_REACH", "FURTHER_REACH"):
-                short_reach.setattr(changelist_module, reach, 70)
+        with monkeypatch.context() as short_search:
+            for limit in ("SEARCH_LIMIT", "FURTHER_SEARCH_LIMIT"):
+                short_search.setattr(changelist_module, limit, 70)
             assert listed(admin_client, **query) == [row.pk for row in expected], query
         assert changelist(admin_client, **query).total == (len(expected), False), query
 
@@ -138,7 +138,7 @@ def test_the_past_hour_leaves_out_what_is_scheduled(admin_client):
 @pytest.mark.parametrize(
     ("query", "complaint"),
     [
-        ("state=broken", "Choose one of pending"),
+        ("state=broken", "is no state. Use one of: all, pending"),
         ("since=03/01/2026", "Put the year first"),
         ("since=1h&until=2h", "ends before it begins"),
         ("database=other", "has no outbox"),

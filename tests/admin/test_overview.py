@@ -7,7 +7,12 @@ import pytest
 from django.utils import timezone
 
 from dirthara_messaging.models import OutboxDestination, OutboxMessage
-from dirthara_messaging.operations.browse import Selection, failure_groups, reading
+from dirthara_messaging.operations.failures import failure_groups
+from dirthara_messaging.operations.overview import read_overview
+from dirthara_messaging.operations.reader import reading
+from dirthara_messaging.operations.selection import Selection
+from dirthara_messaging.schema import Phase
+from dirthara_messaging.store.states import State
 from dirthara_messaging.testing.factories import OutboxMessageFactory as Row
 from tests.support.bulk import fill
 from tests.testapp.messages import Job
@@ -45,10 +50,13 @@ def test_every_figure_links_to_just_the_rows_that_it_counts(admin_client):
         ({"version": 2}, "No handler", "no handler here knows"),
         ({"destination": "gone"}, "Unknown", "do not know this destination"),
         ({"destination": "remote"}, "Down", "Unavailable: refused"),
+        ({"destination": "remote", "delivered": True}, "Not tried since outage", "has not been tried since"),
+        ({"phase": Phase.HELD, "key": "k"}, "Stranded rows", "behind a row that is gone"),
     ],
 )
 def test_the_destination_in_trouble_comes_first_and_says_why(admin_client, fields, status, reason):
-    OutboxDestination.objects.create(name="remote", down_since=timezone.now(), last_error="Unavailable: refused")
+    if fields.get("destination") == "remote":
+        OutboxDestination.objects.create(name="remote", down_since=timezone.now(), last_error="Unavailable: refused")
     row = Row(message=Job(1), **fields)
 
     response = admin_client.get(OVERVIEW)
@@ -56,6 +64,7 @@ def test_the_destination_in_trouble_comes_first_and_says_why(admin_client, field
     lines = response.context["databases"][0]["destinations"]
     assert next(line.status for line in lines if line.name == row.destination) == lines[0].status == status
     assert reason in response.text
+    assert "now over" not in response.text
 
 
 def test_errors_that_differ_only_in_ids_are_one_group_and_a_few_variants_stay_apart(admin_client):
@@ -82,12 +91,12 @@ def test_whatever_the_errors_a_group_selects_exactly_its_own_rows():
     OutboxMessage.objects.bulk_create(Row.build(failed=True, last_error=error) for error in errors)
 
     with reading("default") as reader:
-        groups = failure_groups(reader)
+        groups = failure_groups(reader, read_overview(reader), State.FAILED)
 
     assert sum(group.rows.value for group in groups) == len(errors)
     for group in groups:
-        selected = OutboxMessage.objects.filter(Selection("default", error=group.error).condition(reader.now))
-        assert selected.count() == group.rows.value, group.error
+        selected = Selection(error_groups=[group.text]).apply(OutboxMessage.objects.all())
+        assert selected.count() == group.rows.value, group.text
 
 
 def test_the_key_with_the_longest_queue_is_shown_first_with_the_row_that_blocks_it(admin_client):

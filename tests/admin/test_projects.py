@@ -105,7 +105,7 @@ def test_pages_work_without_time_zones_and_with_local_number_formats(admin_clien
 @pytest.mark.only_on("sqlite")
 def test_a_project_without_the_admin_never_imports_it():
     code = (
-        "import sys, django; django.setup(); import dirthara_messaging.operations.browse;"
+        "import sys, django; django.setup(); import dirthara_messaging.operations.reader;"
         " from django.core.management import call_command; call_command('check');"
         " assert 'django.contrib.admin' not in sys.modules"
     )

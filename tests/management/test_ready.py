@@ -88,7 +88,9 @@ def test_an_outage_is_shown_while_rows_wait_and_fails_once_they_are_overdue(tran
     assert (result.code, "The destination is down." in result.out) == (3, True)
 
     manage("outbox_discard", "--state", "pending", "--noinput")
-    assert "down" not in manage("outbox_ready").out.lower()
+    out = manage("outbox_ready").out
+    assert "has not been tried since" in out
+    assert out.endswith("Ready.\n")
 
 
 def test_times_are_right_in_a_project_without_time_zone_support(db, settings):
@@ -97,7 +99,8 @@ def test_times_are_right_in_a_project_without_time_zone_support(db, settings):
     Row(message=Job(2), due_at=timezone.now() - timedelta(seconds=100))
 
     local = manage("outbox_ready", "--json").json["databases"][0]["destinations"][0]
-    (row,) = manage("outbox_inspect", "--since", "2026-03-01 12:00", "--until", "2026-03-01 12:01", "--json").json
+    minute = ["--published-since", "2026-03-01 12:00", "--published-until", "2026-03-01 12:01"]
+    (row,) = manage("outbox_inspect", *minute, "--json").json
 
     assert local["oldest_due_seconds"] == pytest.approx(100, abs=30)
     assert row["created_at"] == "2026-03-01T11:00:00+00:00"

@@ -51,11 +51,14 @@ def test_retry_makes_named_rows_due_and_they_are_delivered():
         ["--key", "k"],
         ["--correlation-id", "request-1"],
         ["--error", "timeouterror"],
+        ["--error-group", "TimeoutError: slow"],
         ["--since", "1h"],
+        ["--published-since", "1h"],
     ],
 )
 def test_each_filter_chooses_its_rows(options):
-    Row(message=Job(1), failed=True, created_at=timezone.now() - timedelta(days=1))
+    yesterday = timezone.now() - timedelta(days=1)
+    Row(message=Job(1), failed=True, created_at=yesterday, due_at=yesterday)
     wanted = Row(message=Parcel(1), failed=True, key="k", correlation_id="request-1", last_error="TimeoutError: slow")
 
     assert manage("outbox_retry", *options).code == 0

@@ -185,7 +185,7 @@ def test_events_that_the_receiver_may_have_had_and_pruned_need_a_decision():
 
     assert (refused.code, rows.count()) == (1, 2)
     assert "may have had 1 event already" in refused.err
-    assert give("totals", "--since", "6d") == 1
+    assert give("totals", "--published-since", "6d") == 1
     assert give("totals", "--past-retention") == 1
 
 

@@ -44,7 +44,7 @@ def test_the_answer_has_a_stable_shape_and_is_never_cached(db, client):
     response = client.get("/outbox/ready/")
 
     process = ["settings", "enabled", "transports", "database", "migrated"]
-    backlog = ["oldest_due", "stale_claims", "failed_rows", "routes", "held_rows"]
+    backlog = ["oldest_due", "stale_claims", "failed_rows", "retrying_rows", "routes", "held_rows"]
     assert response.json() == {
         "status": "ok",
         "checks": {
@@ -77,6 +77,8 @@ def test_rows_that_are_only_stored_never_fail_it(db, probe, configure):
     [
         ({"failed": True}, "failed_rows"),
         ({"stale": True}, "stale_claims"),
+        ({"attempts": 6, "due_at": ago(hours=-1)}, "rows_keep_failing"),
+        ({"attempts": 6, "processing": True}, "rows_keep_failing"),
         ({"due_at": ago(seconds=301)}, "rows_overdue"),
         ({"destination": "newer"}, "unknown_rows"),
         ({"destination": "newer", "due_at": ago(days=-1)}, "unknown_rows"),
@@ -129,18 +131,18 @@ def test_its_queries_do_not_grow_with_the_destinations(db, client, configure, mo
 
     assert len(queries) <= 16
     backlogs = [each for each in readiness.check_readiness().overviews[0].backlogs if each.destination in names]
-    assert [(each.due.value, each.held.value, each.failed.value) for each in backlogs] == [(1, 1, 1)] * 200
+    assert [each.counts[state].value for each in backlogs for state in ("due", "held", "failed")] == [1] * 600
 
 
 def test_the_thresholds_come_from_the_settings(db, probe, configure):
     OutboxMessageFactory.create_batch(3, message=Job(1), failed=True)
-    OutboxMessageFactory(message=Job(1), due_at=ago(seconds=100))
+    OutboxMessageFactory(message=Job(1), due_at=ago(seconds=100), attempts=3)
 
-    configure(READINESS={"MAX_FAILED": 2, "MAX_DUE_SECONDS": 90})
-    assert probe()[2] == {"failed_rows", "rows_overdue"}
-    configure(READINESS={"MAX_FAILED": 3, "MAX_DUE_SECONDS": 200})
+    configure(READINESS={"MAX_FAILED": 2, "MAX_DUE_SECONDS": 90, "MAX_ATTEMPTS": 2})
+    assert probe()[2] == {"failed_rows", "rows_overdue", "rows_keep_failing"}
+    configure(READINESS={"MAX_FAILED": 3, "MAX_DUE_SECONDS": 200, "MAX_ATTEMPTS": 3})
     assert probe()[2] == set()
-    configure(READINESS={"MAX_FAILED": None, "MAX_DUE_SECONDS": None})
+    configure(READINESS={"MAX_FAILED": None, "MAX_DUE_SECONDS": None, "MAX_ATTEMPTS": None})
     assert probe()[2] == set()
 
 

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dirthara_messaging.exceptions import InvalidOption
-from dirthara_messaging.operations import Filters, parse_id, parse_time
+from dirthara_messaging.operations.parsing import parse_id, parse_time
+from dirthara_messaging.operations.selection import Selection
 from dirthara_messaging.store.states import State
 from dirthara_messaging.testing.factories import OutboxMessageFactory
 from tests.support.outbox import rows
@@ -66,7 +67,7 @@ def test_any_text_is_read_or_refused_in_printable_words(text):
 
 
 def names(**filters):
-    return sorted(Filters(**filters).apply(rows.all()).values_list("name", flat=True))
+    return sorted(Selection(**filters).apply(rows.all()).values_list("name", flat=True))
 
 
 def test_keys_match_exactly_on_every_database(db):
@@ -102,9 +103,9 @@ def test_filters_narrow_each_other_and_values_widen_one(db):
 
     assert names(states=[State.FAILED, State.PENDING]) == ["a", "c"]
     assert names(states=[State.FAILED, State.PENDING], destinations=["local"]) == ["a"]
-    assert names(since=noon) == ["a", "b"]
-    assert names(until=noon) == ["c"]
+    assert names(published_since=noon) == ["a", "b"]
+    assert names(published_until=noon) == ["c"]
     assert names(errors=["timeout"]) == names(errors=["Timeout…: slow"]) == ["a"]
     assert names(errors=["Timeout…: quick"]) == []
     with pytest.raises(InvalidOption, match="Swap"):
-        Filters(since=noon, until=noon - timedelta(days=1))
+        Selection(since=noon, until=noon - timedelta(days=1))

@@ -7,8 +7,10 @@ from django.db import Error
 from django.utils.translation import gettext as _
 
 from ...exceptions import OutboxNotMigrated
-from ...operations.browse import reading
+from ...models import OutboxMessageQuerySet
 from ...operations.overview import read_overview
+from ...operations.reader import reading
+from ...store import Store
 from ..display import exact
 from ..links import Links
 from .causes import blocked_section, failures_section
@@ -18,10 +20,10 @@ from .destinations import destination_line
 logger = logging.getLogger("dirthara_messaging")
 
 
-def describe(links: Links, *, with_errors: bool) -> dict[str, Any]:
+def describe(links: Links, rows: OutboxMessageQuerySet, *, with_errors: bool) -> dict[str, Any]:
     """A database that cannot be read says so, and leaves the others to be seen."""
     try:
-        return {"alias": links.alias, **_read(links, with_errors)}
+        return {"alias": links.alias, **_read(links, rows, with_errors)}
     except OutboxNotMigrated as error:
         problem = str(error)
     except Error as error:
@@ -32,19 +34,15 @@ def describe(links: Links, *, with_errors: bool) -> dict[str, Any]:
     return {"alias": links.alias, "problem": problem}
 
 
-def _read(links: Links, with_errors: bool) -> dict[str, Any]:
-    with reading(links.alias) as reader:
-        sections: dict[str, Any] = {
-            "failures": failures_section(reader, links, with_errors=with_errors),
+def _read(links: Links, rows: OutboxMessageQuerySet, with_errors: bool) -> dict[str, Any]:
+    Store.using(links.alias).require_migrated()
+    with reading(links.alias, rows) as reader:
+        overview = read_overview(reader)
+        lines = [destination_line(each, overview.now, links) for each in overview.backlogs]
+        return {
+            "destinations": sorted(lines, key=lambda line: (line.tone != "failed", line.tone != "retrying")),
+            "failures": failures_section(reader, overview, links, with_errors=with_errors),
             "blocked": blocked_section(reader, links),
             "chart": deliveries(reader, links),
+            "now": exact(overview.now),
         }
-    overview = read_overview(links.alias)
-    retrying = {group["destination"] for group in sections["failures"]["groups"] if group["state"] == "retrying"}
-    lines = [
-        destination_line(each, overview.now, links, retrying=each.destination in retrying) for each in overview.backlogs
-    ]
-    return sections | {
-        "destinations": sorted(lines, key=lambda line: (line.tone != "failed", line.tone != "retrying")),
-        "now": exact(overview.now),
-    }

@@ -2,7 +2,11 @@
 
 from typing import Any
 
-from ...operations.browse import Reader, blocked_keys, failure_groups
+from ...operations.failures import failure_groups, largest_groups
+from ...operations.keys import blocked_keys
+from ...operations.overview import Overview
+from ...operations.reader import Reader
+from ...store.states import State
 from ...text import printable
 from ..display import Figure, Mention
 from ..links import Links
@@ -11,19 +15,20 @@ GROUPS_SHOWN = 10
 KEYS_SHOWN = 5
 
 
-def failures_section(reader: Reader, links: Links, *, with_errors: bool) -> dict[str, Any]:
+def failures_section(reader: Reader, overview: Overview, links: Links, *, with_errors: bool) -> dict[str, Any]:
     lines, left_out, partial = [], 0, False
-    for state in ("failed", "retrying"):
-        groups = failure_groups(reader, state, by_name=not with_errors)
-        left_out += len(groups[GROUPS_SHOWN:])
-        for destination, error, names, rows in groups[:GROUPS_SHOWN]:
+    for state in (State.FAILED, State.RETRYING):
+        groups = failure_groups(reader, overview, state, by_name=not with_errors)
+        shown = largest_groups(groups, GROUPS_SHOWN)
+        left_out += len(groups) - len(shown)
+        for destination, text, names, rows in shown:
             partial |= rows.capped
-            narrowed = {"error": error} if error else {"name": names[0]}
+            narrowed = {"error_group" if with_errors else "name": text}
             lines.append(
                 {
-                    "state": state,
+                    "state": state.value,
                     "destination": printable(destination),
-                    "error": printable(error),
+                    "error": printable(text) if with_errors else "",
                     "names": list(map(printable, names)),
                     "rows": Figure(rows, links.rows(state=state, destination=destination, **narrowed)),
                 }
@@ -33,14 +38,12 @@ def failures_section(reader: Reader, links: Links, *, with_errors: bool) -> dict
 
 def blocked_section(reader: Reader, links: Links) -> dict[str, Any]:
     keys, total = blocked_keys(reader, KEYS_SHOWN)
-    lines = []
-    for head, behind in keys:
-        of_key = {"key": head.key or "", "destination": head.destination}
-        lines.append(
-            {
-                "url": links.rows(**of_key),
-                "head": Mention.of(head, links),
-                "behind": Figure(behind, links.rows(**of_key, state="pending")),
-            }
-        )
-    return {"lines": lines, "total": Figure(total, links.rows(state="blocking"))}
+    lines = [
+        {
+            "url": links.rows_of_key(head),
+            "head": Mention.of(head, links),
+            "behind": Figure(behind, links.rows_of_key(head, behind=str(head.pk))),
+        }
+        for head, behind in keys
+    ]
+    return {"lines": lines, "total": Figure(total, links.rows(state=State.BLOCKING))}

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from django.utils.formats import time_format
 
-from ...operations.browse import Reader, between
-from ...operations.overview import COUNT_LIMIT, Count
+from ...operations.reader import COUNT_LIMIT, Count, Reader, between
 from ...schema import Phase
 from ...store import stats
-from ...store.stats import Stretch
+from ...store.stats import DueRange
 from ..display import Figure, duration, local, number
 from ..links import Links
 
@@ -35,18 +34,19 @@ class Chart(NamedTuple):
 
 
 def deliveries(reader: Reader, links: Links) -> Chart:
-    store, destinations = reader.store, reader.destinations[Phase.DELIVERED]
+    store, destinations = reader.store, reader.destinations(Phase.DELIVERED)
     share = max(COUNT_LIMIT // max(len(destinations), 1), 500)
     longest_ago = _starts(reader.now, BAR_SECONDS[0])[0]
-    recent = [Stretch(Phase.DELIVERED, name, after=longest_ago) for name in destinations]
+    recent = [DueRange(Phase.DELIVERED, name, after=longest_ago) for name in destinations]
     horizon = max([longest_ago, *filter(None, (stats.time_of_nth_latest(store, each, share + 1) for each in recent))])
     seconds = next((each for each in BAR_SECONDS if _starts(reader.now, each)[0] >= horizon), BAR_SECONDS[-1])
     length = timedelta(seconds=seconds)
     starts = [start for start in _starts(reader.now, seconds) if start + length > min(horizon, reader.now)]
 
-    stretches = [between(Phase.DELIVERED, name, start, start + length) for start in starts for name in destinations]
-    counted = iter(stats.count_each(store, stretches, share + 1))
-    counts = [_sum([Count.up_to(share, next(counted)) for _ in destinations]) for _ in starts]
+    ranges = [between(Phase.DELIVERED, name, start, start + length) for start in starts for name in destinations]
+    counted = stats.count_each(store, [(each, [reader.visible]) for each in ranges], share + 1)
+    in_order = (Count(min(visible, share), seen > share) for seen, visible in counted)
+    counts = [_sum([next(in_order) for _ in destinations]) for _ in starts]
     highest = max(counts)
 
     def rows(since: datetime, until: datetime) -> str:

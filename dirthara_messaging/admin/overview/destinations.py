@@ -1,18 +1,17 @@
 """A destination's line in the overview."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from django.utils.translation import gettext as _
 
-from ...conf import get_settings
-from ...operations.browse import summary
-from ...operations.overview import Backlog
+from ...operations import readiness
+from ...operations.errors import summary
+from ...operations.overview import COUNTED_STATES, Backlog
+from ...store.states import State
 from ...text import printable
 from ..display import Figure, duration, lines, relative
 from ..links import Links
-
-FIGURES = ("due", "scheduled", "held", "processing", "failed", "stale", "unhandled")
 
 
 @dataclass(frozen=True)
@@ -26,41 +25,47 @@ class DestinationLine:
     figures: dict[str, Figure]
     oldest_due: str
     overdue: bool
+    stranded: bool
+    # No retrying row was found, but there are more waiting rows than were searched.
+    may_hide_retries: bool
     down_since: str
+    untried_outage_since: str
     error: str
     full_error: str
 
 
-def destination_line(backlog: Backlog, now: datetime, links: Links, *, retrying: bool) -> DestinationLine:
-    name, age = backlog.destination, backlog.oldest_due_age
-    patience = get_settings().readiness.max_due_seconds
-    overdue = backlog.dispatched and patience is not None and age is not None and age > timedelta(seconds=patience)
+def destination_line(backlog: Backlog, now: datetime, links: Links) -> DestinationLine:
+    name, age, counts = backlog.destination, backlog.oldest_due_age, backlog.counts
+    failed_checks = {check for check, _detail in readiness.judge_backlog(backlog)}
     # The first that holds is the likeliest cause of the others.
-    troubles = {
-        _("Unknown"): not backlog.known,
-        _("Down"): backlog.down_since,
-        _("No handler"): backlog.unhandled,
-        _("Overdue"): overdue,
-        _("Failures"): backlog.failed,
-        _("Stale claims"): backlog.stale,
-    }
-    trouble = next((label for label, holds in troubles.items() if holds), None)
-    if trouble:
-        status, tone = trouble, "failed"
-    elif retrying:
-        status, tone = _("Retrying"), "retrying"
-    else:
-        status, tone = (_("OK"), "delivered") if backlog.dispatched else (_("Stores only"), "scheduled")
+    statuses = [
+        (not backlog.known, _("Unknown"), "failed"),
+        (backlog.down_since, _("Down"), "failed"),
+        (readiness.ROUTES in failed_checks, _("No handler"), "failed"),
+        (readiness.OLDEST_DUE in failed_checks, _("Overdue"), "failed"),
+        (counts[State.FAILED], _("Failures"), "failed"),
+        (counts[State.STALE], _("Stale claims"), "failed"),
+        (readiness.HELD_ROWS in failed_checks, _("Stranded rows"), "failed"),
+        (readiness.RETRYING_ROWS in failed_checks, _("Retrying"), "failed"),
+        (counts[State.RETRYING], _("Retrying"), "retrying"),
+        (backlog.untried_outage_since, _("Not tried since outage"), "retrying"),
+        (backlog.dispatched, _("OK"), "delivered"),
+        (True, _("Stores only"), "scheduled"),
+    ]
+    status, tone = next((label, tone) for holds, label, tone in statuses if holds)
     return DestinationLine(
         name=printable(name),
         url=links.rows(destination=name),
         status=status,
         tone=tone,
         known=backlog.known,
-        figures={each: Figure(getattr(backlog, each), links.rows(destination=name, state=each)) for each in FIGURES},
+        figures={each.value: Figure(counts[each], links.rows(destination=name, state=each)) for each in COUNTED_STATES},
         oldest_due="" if age is None else duration(age),
-        overdue=overdue,
+        overdue=readiness.OLDEST_DUE in failed_checks,
+        stranded=readiness.HELD_ROWS in failed_checks,
+        may_hide_retries=backlog.dispatched and counts[State.RETRYING] == (0, True),
         down_since=relative(backlog.down_since, now) if backlog.down_since else "",
+        untried_outage_since=relative(since, now) if (since := backlog.untried_outage_since) else "",
         error=printable(summary(backlog.last_error)),
         full_error=lines(backlog.last_error),
     )

@@ -1,33 +1,22 @@
-from django.core.management.base import CommandParser
 from django.db.models import Q
 
 from ... import operations
 from ...models import OutboxMessageQuerySet
-from ...operations import Filters
+from ...operations.selection import Selection
 from ...schema import Phase
-from ..filters import read_state
 from ..repairing import ChosenRowsCommand
-
-STATES = ("failed", "pending", "processing", "all")
 
 
 class Command(ChosenRowsCommand):
-    help = "Delete undelivered rows for good, and let the rows behind them go on. Asks first."
+    help = (
+        "Delete undelivered rows for good, and let the rows behind them go on. Asks first. Without --state it takes"
+        " failed rows only, but a message named by id that has no failed row loses its waiting ones."
+    )
     action = operations.discard
 
-    def add_arguments(self, parser: CommandParser) -> None:
-        super().add_arguments(parser)
-        parser.add_argument(
-            "--state",
-            action="append",
-            metavar="STATE",
-            help="failed, pending, processing (stale claims only) or all. Repeatable."
-            " Default: failed; a message named by id that has no failed row loses its waiting ones.",
-        )
-
-    def narrow(self, rows: OutboxMessageQuerySet, filters: Filters) -> OutboxMessageQuerySet:
-        if typed := [read_state(text, STATES) for text in self.listed("state")]:
-            return Filters(states=[state for (state,) in typed]).apply(rows) if all(typed) else rows
+    def narrow(self, rows: OutboxMessageQuerySet, filters: Selection) -> OutboxMessageQuerySet:
+        if self.listed("state"):
+            return rows
         if filters.ids:
             # An event's other receivers keep their rows.
             with_failures = set(rows.failed().values_list("message_id", flat=True))

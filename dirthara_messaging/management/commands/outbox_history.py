@@ -3,7 +3,8 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from ...conf import values
-from ...operations import history, parse_id
+from ...operations import history
+from ...operations.parsing import parse_id
 from ..base import argument
 from ..output import OperatorCommand, local_time, table
 

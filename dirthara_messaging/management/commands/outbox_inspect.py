@@ -7,14 +7,16 @@ from django.core.management.base import CommandError, CommandParser
 
 from ...conf import values
 from ...models import OutboxMessage, OutboxMessageQuerySet
-from ...operations import Filters, browse
-from ...schema import Phase
-from ...store.states import MAIN_STATES, State
+from ...operations.errors import summary
+from ...operations.keys import place_in_key
+from ...operations.parsing import parse_states
+from ...operations.reader import for_lists, reading
+from ...operations.selection import Selection
+from ...store.states import State
 from ...text import indented_json
-from ..filters import add_filter_arguments, read_filters, read_state
+from ..filters import add_filter_arguments, read_filters
 from ..output import NEEDS_ATTENTION, OperatorCommand, counted, local_time, shortened, table
 
-STATES = ("all", *MAIN_STATES)
 DEFAULT_LIMIT = 20
 MAX_LIMIT = 100_000
 # Each may hold a megabyte.
@@ -28,18 +30,16 @@ class Command(OperatorCommand):
     help = "List the newest rows, or with --id show one message in full. Changes nothing."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("state", metavar="STATE", nargs="?", help=f"{', '.join(STATES)}. Default: all.")
-        parser.add_argument("--state", dest="named_state", metavar="STATE", help="The same as the first argument.")
+        parser.add_argument("first_state", metavar="STATE", nargs="?", help="The same as --state. Default: all.")
         parser.add_argument("limit", metavar="LIMIT", nargs="?", help=f"The most rows. Default: {DEFAULT_LIMIT}.")
         super().add_arguments(parser)
         add_filter_arguments(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        states, limit = self._positionals(options["state"] or "all", options["limit"])
-        if options["named_state"]:
-            states = read_state(options["named_state"], STATES)
+        states, limit = self._positionals(options["first_state"] or "all", options["limit"])
         aliases = self.migrated_aliases()
-        filters = replace(read_filters(self, aliases), states=states)
+        filters = read_filters(self, aliases)
+        filters = filters if self.listed("state") else replace(filters, states=states)
         if filters.ids:
             self._show(aliases, filters, min(limit or MAX_IN_FULL, MAX_IN_FULL))
         else:
@@ -49,15 +49,13 @@ class Command(OperatorCommand):
         if limit is None and state.strip().isdecimal():
             state, limit = "all", state
         try:
-            return read_state(state, STATES), None if limit is None else values.whole(1, MAX_LIMIT)(limit)
+            return parse_states([state]), None if limit is None else values.whole(1, MAX_LIMIT)(limit)
         except values.Expected as expected:
             raise CommandError(f"LIMIT must be {expected}.") from None
 
-    def _list(self, aliases: list[str], filters: Filters, limit: int) -> None:
+    def _list(self, aliases: list[str], filters: Selection, limit: int) -> None:
         found = [
-            _summary(row, row.error_start)
-            for alias in aliases
-            for row in browse.for_lists(_newest(alias, filters))[: limit + 1]
+            _facts(row, row.error_start) for alias in aliases for row in for_lists(_newest(alias, filters))[: limit + 1]
         ]
         if len(aliases) > 1:
             found.sort(key=lambda row: row["created_at"], reverse=True)
@@ -73,7 +71,7 @@ class Command(OperatorCommand):
             if len(found) > limit:
                 self.say(f"There are more than {counted(limit)}. For the older ones, raise LIMIT.")
 
-    def _show(self, aliases: list[str], filters: Filters, limit: int) -> None:
+    def _show(self, aliases: list[str], filters: Selection, limit: int) -> None:
         found = [_in_full(alias, row) for alias in aliases for row in _newest(alias, filters)[: limit + 1]]
         if len(found) > limit == MAX_IN_FULL:
             raise CommandError(f"Over {MAX_IN_FULL} rows match, too many to show in full. Give fewer ids.")
@@ -88,27 +86,27 @@ class Command(OperatorCommand):
             )
 
 
-def _newest(alias: str, filters: Filters) -> OutboxMessageQuerySet:
+def _newest(alias: str, filters: Selection) -> OutboxMessageQuerySet:
     return filters.apply(OutboxMessage.objects.using(alias)).order_by("-id")
 
 
-def _summary(row: OutboxMessage, error: str) -> dict[str, Any]:
+def _facts(row: OutboxMessage, error: str) -> dict[str, Any]:
     return {
         "message_id": row.message_id,
         "database": row._state.db,
         "state": row.state.value,
-        "held": row.phase == Phase.HELD,
+        "held": State.HELD.includes(row),
         **{column: getattr(row, column) for column in (*_COLUMNS, *_TIMES)},
-        "last_error": browse.summary(error),
+        "last_error": summary(error),
     }
 
 
 def _in_full(alias: str, row: OutboxMessage) -> dict[str, Any]:
-    with browse.reading(alias) as reader:
-        head = next((ahead.message_id for ahead in browse.place_in_key(reader, row, 1).waits_for), None)
+    with reading(alias) as reader:
+        head = next((ahead.message_id for ahead in place_in_key(reader, row, 1).waits_for), None)
     # The payload stays text, as parsing could round its numbers, and a damaged one is no JSON.
     texts = {"last_error": row.last_error, "headers": row.headers, "payload": row.payload}
-    return _summary(row, "") | {"waits_for": head} | texts
+    return _facts(row, "") | {"waits_for": head} | texts
 
 
 def _cells(row: dict[str, Any]) -> list[Any]:

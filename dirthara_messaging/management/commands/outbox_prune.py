@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 
 from django.core.management.base import CommandError, CommandParser
 
-from ...operations import parse_time
 from ...operations.batches import LOCK_TIMEOUT_SECONDS
+from ...operations.parsing import parse_destinations, parse_time
 from ...registry import get_catalog
 from ...schema import ACTION_TABLE, IDEMPOTENCY_TABLE, MAX_SECONDS, NO_RECEIVER, Phase
 from ...store import Store, stats
 from ...store.conflicts import rerun_on_conflict
 from ...store.prune import Expired, ExpiredRecords, clock, count_records
 from ...store.retention import Pruner, expired_records, expired_rows
-from ..filters import read_destinations
 from ..output import OperatorCommand, add_change_arguments, counted, table
 
 # The small tables, as the output names them. No destination has such a name.
@@ -52,7 +51,7 @@ class Command(OperatorCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         stores = [Store.using(alias) for alias in self.migrated_aliases()]
-        named = read_destinations(self.listed("destination"), [store.connection.alias for store in stores])
+        named = parse_destinations(self.listed("destination"), [store.connection.alias for store in stores])
         kinds: list[Expired | ExpiredRecords] = [*expired_rows(get_catalog(), named or None, self._age())]
         kinds += [] if named else expired_records(get_catalog())
         # Ages count from this moment, so that what expires while a person reads the question stays.

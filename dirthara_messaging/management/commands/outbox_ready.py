@@ -1,16 +1,17 @@
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Any
 
 from django.core.management.base import CommandError
 
-from ...operations import browse
-from ...operations.overview import COUNT_LIMIT, Backlog, Count, Overview
+from ...operations.failures import failure_groups, largest_groups
+from ...operations.keys import blocked_keys
+from ...operations.overview import BACKLOG_STATES, COUNTED_STATES, Backlog, Overview
+from ...operations.reader import COUNT_LIMIT, Count, reading
 from ...operations.readiness import CHECKS, check_readiness
+from ...store.states import State, detailed_state
 from ..output import NEEDS_ATTENTION, OperatorCommand, local_time, shortened, table
 
 MOST_SHOWN = 10
-_TROUBLED: Final = ("failed", "retrying")
-_COUNTS = ("due", "scheduled", "held", "processing", "failed")
 
 
 class Command(OperatorCommand):
@@ -52,12 +53,12 @@ def _backlog_lines(overview: Overview) -> list[str]:
     rows = [
         (
             backlog.destination,
-            *(getattr(backlog, name) for name in _COUNTS),
+            *(backlog.counts[state] for state in BACKLOG_STATES),
             None if backlog.oldest_due_age is None else f"{backlog.oldest_due_age.total_seconds():,.0f} s",
         )
         for backlog in overview.backlogs
     ]
-    return table(["DESTINATION", *map(str.upper, _COUNTS), "OLDEST DUE"], rows, indent="  ")
+    return table(["DESTINATION", *map(str.upper, BACKLOG_STATES), "OLDEST DUE"], rows, indent="  ")
 
 
 def _trouble_lines(described: dict[str, Any]) -> Iterator[str]:
@@ -65,6 +66,10 @@ def _trouble_lines(described: dict[str, Any]) -> Iterator[str]:
         if each["down_since"]:
             yield ""
             yield f'  "{each["destination"]}" is down since {local_time(each["down_since"])}: {each["outage"]}'
+        elif since := each["untried_outage_since"]:
+            yield ""
+            when = local_time(since)
+            yield f'  "{each["destination"]}" went down at {when} and has not been tried since: {each["outage"]}'
     if errors := described["errors"]:
         groups = [(_shown(each, "rows"), each["state"], each["destination"], each["error"]) for each in errors]
         yield from ("", *table(["ROWS", "STATE", "DESTINATION", "ERROR"], groups, indent="  "))
@@ -79,13 +84,13 @@ def _trouble_lines(described: dict[str, Any]) -> Iterator[str]:
 
 
 def _describe(overview: Overview) -> dict[str, Any]:
-    with browse.reading(overview.database) as reader:
+    with reading(overview.database) as reader:
         errors = [
-            {"state": state, "destination": group.destination, "error": group.error, **_figures(rows=group.rows)}
-            for state in _TROUBLED
-            for group in browse.failure_groups(reader, state)[:MOST_SHOWN]
+            {"state": state.value, "destination": group.destination, "error": group.text, **_figures(rows=group.rows)}
+            for state in (State.FAILED, State.RETRYING)
+            for group in largest_groups(failure_groups(reader, overview, state), MOST_SHOWN)
         ]
-        keys, total = browse.blocked_keys(reader, MOST_SHOWN)
+        keys, total = blocked_keys(reader, MOST_SHOWN)
     return {
         "database": overview.database,
         "destinations": [_destination(backlog) for backlog in overview.backlogs],
@@ -96,7 +101,7 @@ def _describe(overview: Overview) -> dict[str, Any]:
                 "key": head.key,
                 "destination": head.destination,
                 "message_id": head.message_id,
-                "state": browse.situation_of(head, head.seen_at),
+                "state": detailed_state(head, head.seen_at).value,
                 **_figures(behind=behind),
             }
             for head, behind in keys
@@ -109,10 +114,11 @@ def _destination(backlog: Backlog) -> dict[str, Any]:
     return {
         "destination": backlog.destination,
         "known": backlog.known,
-        **_figures(**{name: getattr(backlog, name) for name in (*_COUNTS, "stale", "unhandled")}),
+        **_figures(**{state.value: backlog.counts[state] for state in COUNTED_STATES}),
         "oldest_due_seconds": None if age is None else age.total_seconds(),
         "down_since": backlog.down_since,
-        "outage": backlog.last_error.partition("\n")[0] if backlog.down_since else None,
+        "untried_outage_since": backlog.untried_outage_since,
+        "outage": backlog.last_error.partition("\n")[0] if backlog.down_since or backlog.untried_outage_since else None,
     }
 
 

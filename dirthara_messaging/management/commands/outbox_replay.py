@@ -6,12 +6,12 @@ from django.core.management.base import CommandError, CommandParser
 
 from ... import operations
 from ...models import OutboxMessage, OutboxMessageQuerySet
-from ...operations import Filters
 from ...operations.backfill import Backfill
 from ...operations.history import Actor
+from ...operations.parsing import find_destination
+from ...operations.selection import Selection
 from ...registry import get_catalog
 from ...schema import NO_RECEIVER
-from ..filters import find_destination
 from ..output import counted
 from ..repairing import ChosenRowsCommand, Result, Tally, tally_lines
 
@@ -41,7 +41,7 @@ class Command(ChosenRowsCommand):
         else:
             super().handle(*args, **options)
 
-    def narrow(self, rows: OutboxMessageQuerySet, filters: Filters) -> OutboxMessageQuerySet:
+    def narrow(self, rows: OutboxMessageQuerySet, filters: Selection) -> OutboxMessageQuerySet:
         if rows.delivered().filter(destination=NO_RECEIVER).exists():
             self.warn("Events that had no receiver match too, and stay. To give them to one, use --to.")
         # Another deployment may still serve a destination that these settings lack. Naming it says so.
@@ -65,7 +65,7 @@ class Command(ChosenRowsCommand):
             raise CommandError(
                 f'"{receiver.name}" may have had {counted(old, "event")} already: its rows of that age'
                 " are pruned. If it is new or emptied, add --past-retention."
-                " Otherwise leave them out with --since."
+                " Otherwise leave them out with --published-since."
             )
         self.hint = " With --to, the id must be that of a kept event that the receiver lacks."
         # Chosen before they are counted, so that no row is given that the question left out.

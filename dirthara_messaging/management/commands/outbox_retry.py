@@ -4,7 +4,7 @@ from django.core.management.base import CommandParser
 
 from ... import operations
 from ...models import OutboxMessageQuerySet
-from ...operations import Filters
+from ...operations.selection import Selection
 from ..repairing import ChosenRowsCommand
 
 
@@ -26,7 +26,7 @@ class Command(ChosenRowsCommand):
             self.action, self.hint = operations.send_now, ""
         super().handle(*args, **options)
 
-    def narrow(self, rows: OutboxMessageQuerySet, filters: Filters) -> OutboxMessageQuerySet:
+    def narrow(self, rows: OutboxMessageQuerySet, filters: Selection) -> OutboxMessageQuerySet:
         if (
             not self.options["send_now"]
             and not filters.ids

@@ -10,6 +10,7 @@ from django.db import connection, transaction
 
 from dirthara_messaging import operations
 from dirthara_messaging.models import OutboxMessage
+from dirthara_messaging.operations.selection import Selection
 from dirthara_messaging.store import repair
 
 from ..checker import DELETED, DISCARDED, REPLAYED, REPLAYED_WHOLE
@@ -63,7 +64,7 @@ def _unfinished():
 
 
 def _same_key(row):
-    return _rows.filter(operations.with_key(row.key), destination=row.destination)
+    return Selection(keys=[row.key], destinations=[row.destination]).apply(_rows.all())
 
 
 def _delete_with_orm(ids):
