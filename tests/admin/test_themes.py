@@ -17,6 +17,7 @@ from dirthara_messaging.testing.factories import OutboxMessageFactory as Row
 from tests.support.browser import log_in
 from tests.support.bulk import fill
 from tests.support.servers import free_port
+from tests.support.waiting import wait_until
 
 from .pages import LIST, OVERVIEW
 
@@ -65,7 +66,9 @@ def look(theme, page):
             # django-grappelli has no layout for phones.
             if (theme, width) != ("grappelli", PHONE):
                 page.wait_for_function("document.documentElement.scrollWidth <= innerWidth")
-                assert not cells or page.locator(cells).evaluate_all(CUT_OFF) == []
+                if cells:
+                    expect(page.locator(cells).first).to_be_visible()
+                    wait_until(lambda: not page.locator(cells).evaluate_all(CUT_OFF), 5, f"{name} to fit")
 
     return look
 
@@ -95,6 +98,7 @@ def test_every_page_can_be_read_and_every_kind_of_button_works(theme, site, page
     shows("1 row will be retried now.")
     page.get_by_role("link", name="History").first.click()
     shows("Retried")
+    look("row-history", ".outbox-history tbody :is(th, td)")
 
     page.goto(site + LIST)
     if theme != "django":
@@ -114,3 +118,7 @@ def test_every_page_can_be_read_and_every_kind_of_button_works(theme, site, page
     page.get_by_role("button", name="Yes, I").click()
     shows("60 rows were discarded.")
     assert [row.name for row in rows.pending()] == [row.name for row in rows.all()] == [LONG_NAME]
+
+    page.get_by_role("link", name="History").click()
+    shows("All 60 rows")
+    look("history", ".outbox-history tbody :is(th, td)")
