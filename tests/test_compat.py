@@ -10,6 +10,8 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.db import Error, IntegrityError, close_old_connections, connections, migrations, transaction
 from django.db.migrations.state import ProjectState
+from django.db.models import Window
+from django.db.models.functions import RowNumber
 from django.db.models.signals import post_save
 from django.dispatch import Signal
 from django.http import HttpResponse
@@ -261,6 +263,19 @@ def test_an_error_response_can_stay_out_of_the_log(client, caplog):
     client.get("/0/")
     client.get("/1/")
     assert caplog.messages == ["Service Unavailable: /0/"]
+
+
+def test_what_was_done_to_a_queryset(db):
+    Effect.objects.bulk_create(Effect(number=number) for number in (1, 2))
+    plain = Effect.objects.annotate(place=Window(RowNumber(), order_by="id"))
+    fixed = [plain[:1], plain.union(plain), plain.distinct("number"), plain.filter(place=1)]
+
+    kinds = (plain, plain.values(), plain.values_list("id"), Order.objects.all())
+    assert [compat.yields_instances(rows, Effect) for rows in kinds] == [True, False, False, False]
+    assert [compat.is_filtered(rows) for rows in (plain, plain.exclude(number=1), plain.none())] == [False, True, True]
+    assert [compat.can_be_narrowed(rows) for rows in (plain, *fixed)] == [True, False, False, False, False]
+    for rows in (plain, plain.reverse()):
+        assert [effect.number for effect in compat.without_reverse(rows).order_by("number")] == [1, 2]
 
 
 def test_async_to_sync_runs_on_the_given_loop_only_within_the_block():

@@ -1,11 +1,5 @@
-"""What an operator does to rows. The commands and the admin share all of it."""
+"""What operators see and do. The admin and the commands only present it. The actions below are public."""
 
 from .actions import discard, recover, replay, retry, send_now
 
-__all__ = [
-    "discard",
-    "recover",
-    "replay",
-    "retry",
-    "send_now",
-]
+__all__ = ["discard", "recover", "replay", "retry", "send_now"]

@@ -3,7 +3,7 @@ from django.db.models import Q
 from ... import operations
 from ...models import OutboxMessageQuerySet
 from ...operations.selection import Selection
-from ...schema import Phase
+from ...store.states import State
 from ..repairing import ChosenRowsCommand
 
 
@@ -20,7 +20,7 @@ class Command(ChosenRowsCommand):
         if filters.ids:
             # An event's other receivers keep their rows.
             with_failures = set(rows.failed().values_list("message_id", flat=True))
-            return rows.filter(Q(phase=Phase.FAILED) | ~Q(message_id__in=with_failures))
+            return rows.filter(State.FAILED.condition() | ~Q(message_id__in=with_failures))
         if rows.pending().exists():
             self.warn("Pending rows match too, and stay. To discard them, add --state pending or --state all.")
         return rows.failed()

@@ -5,6 +5,7 @@ from django.core.management.base import CommandParser
 from ... import operations
 from ...models import OutboxMessageQuerySet
 from ...operations.selection import Selection
+from ...store.states import State
 from ..repairing import ChosenRowsCommand
 
 
@@ -30,7 +31,7 @@ class Command(ChosenRowsCommand):
         if (
             not self.options["send_now"]
             and not filters.ids
-            and operations.send_now.fitting(rows).filter(attempts__gt=0).exists()
+            and operations.send_now.fitting(rows).filter(State.RETRYING.condition()).exists()
         ):
-            self.warn("Rows that wait for their next attempt match too. To try them now, add --send-now.")
+            self.warn("Rows that wait for their next attempt match too. For them, add --send-now --state retrying.")
         return rows
