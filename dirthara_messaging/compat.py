@@ -172,18 +172,19 @@ def force_close(connection: Connection) -> None:
 
 
 def ignore_close(connection: Connection) -> bool:
-    """Make close() do nothing until allow_close(). Returns False if it already does nothing.
+    """Make close() and connect() do nothing until allow_close(). Returns False if that is so already.
 
     close_old_connections() closes any connection that is in a transaction, and Channels calls it from handlers.
+    connect() would swap the transaction for a new session, in which each write commits by itself.
     """
     if "close" in vars(connection):
         return False
-    connection.close = lambda: None
+    connection.close = connection.connect = lambda: None
     return True
 
 
 def allow_close(connection: Connection) -> None:
-    del connection.close
+    del connection.close, connection.connect
 
 
 def execute_wrappers(connection: Connection) -> list[Callable[..., Any]]:

@@ -180,11 +180,22 @@ def close_the_connection():
     connection.close()
 
 
+def reconnect():
+    connection.close()
+    connection.connect()
+
+
 def close_all_connections():
     connections.close_all()
 
 
-HARMLESS = [catch_an_error_in_a_savepoint, close_old_connections, close_the_connection, close_all_connections]
+HARMLESS = [
+    catch_an_error_in_a_savepoint,
+    close_old_connections,
+    close_the_connection,
+    reconnect,
+    close_all_connections,
+]
 
 
 @pytest.mark.parametrize("step", HARMLESS)
