@@ -16,6 +16,8 @@ from dirthara_messaging.text import describe, indented_json, printable, redact
     ("text", "expected"),
     [
         ("amqp://shop:hunter2@mq:5672", "amqp://mq:5672"),
+        ("amqp://shop:my hunter2@mq/ failed", "amqp://mq/ failed"),
+        ("http://shop:80 refused ops@example.test", "http://shop:80 refused ops@example.test"),
         ("redis://:p@ss@cache/0 failed", "redis://cache/*** failed"),
         ("POST https://hooks.example/T0/hunter2?sig=hunter2", "POST https://hooks.example/***"),
         ("'https://example.test?token=hunter2'", "'https://example.test/***'"),

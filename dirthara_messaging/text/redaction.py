@@ -37,6 +37,8 @@ _AUTHORITY = re.compile(
     rf"""(?:(?:(?!{_SLASH})[^\s?#"])*@)?((?:\[[\w:.%]+\]|[\w.-]*+)(?::\d+)?+)(?={_SLASH}|[?#;,\s]|%3f|{_CLOSING})""",
     re.IGNORECASE,
 )
+# A user, and a password that has a space in it. Digits alone are a port.
+_SPACED_PASSWORD = re.compile(r"(?<=://)[\w.%-]{0,100}+:(?!\d++\s)[^\s@/]{1,100}+ [^\n@/]{0,100}+@(?=[\w\[])")
 # Parts of a URL that come without a scheme. Each pattern's first group is kept, and the rest is blanked.
 _PARTS = [
     re.compile(pattern)
@@ -61,7 +63,7 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
     # The longest first, as one secret may hold another.
     for spelling in sorted(spellings, key=len, reverse=True):
         text = text.replace(spelling, "***")
-    text = _URL.sub(lambda url: url["start"] + _host_only(url["rest"]), text)
+    text = _URL.sub(lambda url: url["start"] + _host_only(url["rest"]), _SPACED_PASSWORD.sub("", text))
     for pattern in _PARTS:
         text = pattern.sub(lambda part: f"{part[1]}***{_closers(part[0])}", text)
     return text
