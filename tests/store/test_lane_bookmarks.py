@@ -25,7 +25,7 @@ def claimer(monkeypatch):
 
 
 def deliver_some(claimer):
-    """One at a time, so that the bookmark has many chances to rise. Returns the last one."""
+    """One at a time, so that the bookmark has many chances to rise. Returns the last bookmark."""
     for number in range(6):
         commit([Parcel(number)], key="k")
         claim = claimer.claim(Store(connection), 10)

@@ -46,7 +46,7 @@ class Charset(NamedTuple):
 
 
 def as_range(ids: Collection[int]) -> str | None:
-    """Ids without a gap, as a backlog's often are, take one descent of the index instead of one each."""
+    """A condition for ids that have no gap, as is common in a backlog. It needs one index lookup, not one per id."""
     if len(ids) > 1 and (last := max(ids)) - (first := min(ids)) + 1 == len(ids) == len(set(ids)):
         return f"(id BETWEEN {first} AND {last})"
     return None
@@ -62,6 +62,7 @@ class Dialect(ABC):
     delete = f"DELETE FROM {MESSAGE_TABLE}"
     # Further columns to select, whose values change when the table may have started to use old ids again.
     generation = ""
+    # Whether a locking read also locks the first index entry after its range.
     locks_past_range = False
     has_returning = False
     has_one_writer = False
@@ -88,7 +89,8 @@ class Dialect(ABC):
 
     @abstractmethod
     def needs_early_lock(self, connection: Connection) -> bool:
-        """Whether a handler's transaction must lock its row first, as it could not once the row changed."""
+        """Whether a handler's transaction must lock its row first. At its isolation level, a later lock would fail
+        if the row had changed meanwhile."""
 
     @abstractmethod
     def abort(self, connection: Connection) -> None:
@@ -206,9 +208,9 @@ class Dialect(ABC):
         return ""
 
     def limit_idling(self, seconds: float) -> str:
-        """A true `AND` term by which the server ends this transaction once idle, where no session limit does."""
+        """An `AND` term that is always true, and sets this transaction's idle timeout. Empty if the session has one."""
         return ""
 
     def unindexed(self, condition: str) -> str:
-        """The same condition in a form for which no index is chosen, beside a list of ids."""
+        """The same condition, written so that the planner uses no index for it. Use it beside a more exact one."""
         return f"({condition}) IS TRUE"

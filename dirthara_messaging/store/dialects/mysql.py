@@ -36,7 +36,7 @@ def release_lock(connection: Connection, name: str) -> None:
 class MySQL(Dialect):
     now = "UTC_TIMESTAMP(6)"
     key = "`key`"
-    # A locking read also locks the first index entry after its range, which is another destination's oldest row.
+    # The entry after a claim's range is another destination's oldest row.
     locks_past_range = True
     # Only this form takes an index hint. Without one, a DELETE of many ids may scan, and wait on, the table.
     delete = f"DELETE {MESSAGE_TABLE} FROM {MESSAGE_TABLE} FORCE INDEX (PRIMARY)"
@@ -62,7 +62,7 @@ class MySQL(Dialect):
         return f"{MESSAGE_TABLE} FORCE INDEX ({index or 'PRIMARY'})"
 
     def after(self, due_at: datetime, row_id: int) -> tuple[str, list[object]]:
-        # A row comparison is no index range here.
+        # MySQL does not use an index range for `(due_at, id) > (…)`.
         value = self.time_value(due_at)
         return "(due_at > %s OR due_at = %s AND id > %s)", [value, value, row_id]
 

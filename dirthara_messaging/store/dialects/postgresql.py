@@ -56,7 +56,7 @@ class PostgreSQL(Dialect):
         return f"TIMESTAMPTZ '{moment.isoformat()}'"
 
     def begin(self, connection: Connection, idle_timeout: float) -> Sequence[str]:
-        # A queue's statistics are always stale, so the planner is left nothing but the indexes.
+        # A queue's statistics are always stale, so we turn off every plan but an index scan.
         settings = dict.fromkeys(("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit"), "off") | {
             "lock_timeout": f"{LOCK_WAIT_SECONDS}s",
             "idle_in_transaction_session_timeout": f"{math.ceil(idle_timeout)}s",
@@ -72,11 +72,11 @@ class PostgreSQL(Dialect):
         return as_range(ids) or f"id = ANY({_array(ids)})"
 
     def among_messages(self, message_ids: Collection[str]) -> str:
-        # Behind a subquery, the planner does not weigh each id.
+        # The subquery keeps the planner from making an estimate for each id.
         return f"message_id = ANY((SELECT '{{{','.join(message_ids)}}}'::uuid[])::uuid[])"
 
     def equal_by_id(self, column: str) -> tuple[str, tuple[str, ...]]:
-        # It takes no hints, and for `column = value ORDER BY id` it may walk the primary key.
+        # PostgreSQL takes no hints, and for `column = value ORDER BY id` it may walk the primary key.
         return f"{column} = ANY(ARRAY[%s])", (column, "id")
 
     def select_lanes(
@@ -100,7 +100,7 @@ class PostgreSQL(Dialect):
 
     def open_writers(self, connection: Connection) -> Writers | None:
         # An INSERT takes this lock before it draws an id, and keeps it until its commit is visible.
-        # The statement's snapshot, and so the last id, is older than its look at the locks.
+        # The last id comes from the statement's snapshot, which is taken before pg_locks is read.
         with connection.cursor() as cursor:
             cursor.execute(
                 f"SELECT (SELECT COALESCE(MAX(id), 0) FROM {MESSAGE_TABLE}), array_agg(virtualtransaction),"
@@ -108,7 +108,7 @@ class PostgreSQL(Dialect):
                 f" WHERE relation = '{MESSAGE_TABLE}'::regclass AND mode = 'RowExclusiveLock'"
             )
             last_id, transactions, any_is_prepared = cursor.fetchone()
-        # A transaction that was prepared for a two-phase commit goes on under another name.
+        # A transaction that was prepared for a two-phase commit stays open under another id.
         return None if any_is_prepared else Writers(last_id, frozenset(transactions or ()))
 
     def insert(self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]]) -> None:

@@ -32,7 +32,7 @@ class SQLite(Dialect):
         return ["BEGIN IMMEDIATE"]
 
     def session_settings(self, idle_timeout: float, handler_seconds: float | None) -> str:
-        # Or each UPDATE of a batch would copy the pages that it changes to a temporary file.
+        # Otherwise each UPDATE of a batch would copy the pages that it changes to a temporary file.
         return "PRAGMA temp_store = MEMORY"
 
     def table(self, index: str | None = None) -> str:
