@@ -125,8 +125,10 @@ def _writing_events(aggregate: Any, using: str | None) -> Iterator[None]:
         return
     connection = connections[_database_of(aggregate, using)]
     root: Any = aggregate
-    # With nothing to write, an open transaction is spared the savepoint.
-    spared = compat.in_atomic_block(connection) and compat.in_transaction(connection) and not _holds_events(root)
-    with nullcontext() if spared else WriteTransaction(connection):
+    # With no events to write, an open transaction needs no savepoint.
+    skip_savepoint = (
+        compat.in_atomic_block(connection) and compat.in_transaction(connection) and not _holds_events(root)
+    )
+    with nullcontext() if skip_savepoint else WriteTransaction(connection):
         yield
         write_events(root, connection)

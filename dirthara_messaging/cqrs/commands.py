@@ -15,7 +15,7 @@ from .unit_of_work import UnitOfWork
 
 
 class Plan(NamedTuple):
-    """All that dispatching one class takes, worked out ahead."""
+    """What is needed to dispatch one command class, worked out once."""
 
     handler: Handler
     using: str

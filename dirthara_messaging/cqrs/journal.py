@@ -32,7 +32,7 @@ class Journal:
         return entry
 
     def unsaved(self) -> deque[Entry]:
-        """What was never written, after what was written and then rolled back."""
+        """The events to write next: first those whose rows were rolled back, then those that never had rows."""
         while self._written and self._written[-1][0].rolled_back:
             self._unsaved.appendleft(self._written.pop()[1])
         if self._written and self._written[-1][0].committed:

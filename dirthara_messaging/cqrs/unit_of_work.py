@@ -21,7 +21,7 @@ _current: ContextVar["UnitOfWork | None"] = ContextVar("dirthara_messaging_unit"
 class UnitOfWork:
     def __init__(self, using: str) -> None:
         self.connection: Any = connections[using]
-        # What a rollback of the database does not take back.
+        # Called after a rollback, to undo what lies outside the database.
         self.undo: list[Callable[[], None]] = []
         self._transaction = WriteTransaction(self.connection)
 
@@ -46,7 +46,7 @@ class UnitOfWork:
     def run(self, handler: Handler, command: object) -> Any:
         recordings: Recordings = {}
         recordings_token = current_recordings.set(recordings)
-        # A command has no row to point at, so under a message or another command it keeps that cause.
+        # A command has no row of its own. Inside a handler or another command, it keeps their correlation ids.
         cause_token = None if current_cause.get() else current_cause.set(Cause(id_ := new_message_id(), id_))
         try:
             with TransactionGuard(self.connection, handler.place) as guard:
@@ -77,6 +77,6 @@ def _require_saved(recordings: Recordings, handler: Handler) -> None:
 
 
 def _forget(recordings: Recordings) -> None:
-    """What a failed command recorded never happened, even on an aggregate that outlives it."""
+    """Drop the events that a failed command recorded, since their aggregate may still be saved later."""
     for journal, (_, entries) in recordings.items():
         journal.forget(entries)

@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 _WAIT_SECONDS = 0.25
 _MAX_PAUSE_SECONDS = 5
-# How often one message must fail, while the database takes another row, before it is taken to be the cause.
+# A message counts as refused when it has failed this often while the database took other rows.
 _REFUSALS = 3
 # How often a batch may meet an id that another writer has just stored.
 _MAX_CLASHES = 10
@@ -42,7 +42,7 @@ _GRACE_SECONDS = 5
 
 
 def _in_thread(name: str, work: Callable[[], T]) -> Future[T]:
-    """A daemon, unlike an executor's threads, which the interpreter would wait for at its exit."""
+    """Run it in a daemon thread. With an executor, Python would wait for the thread before it exits."""
     ended: Future[T] = Future()
 
     def run() -> None:
@@ -154,7 +154,7 @@ class Consumer:
         return stored, following
 
     def _store(self, arrivals: Sequence[Arrival]) -> bool:
-        """Keep trying, since no later batch may pass this one. False when stopped first."""
+        """Keep trying, since no later batch may pass this one. Returns False if it is told to stop first."""
 
         def write(store: Store) -> None:
             self.totals.update(store_arrivals(store, self.source, arrivals))
@@ -197,7 +197,7 @@ class Consumer:
         return None
 
     def _database_works(self) -> bool:
-        """If it does not, this reports the outage and pauses first."""
+        """Try to store a row. If that fails, report the outage and pause before returning False."""
         if (error := self._try(partial(try_storing, source=self.source))) and not self._stop_by:
             self._wait_for_database(error)
         return error is None

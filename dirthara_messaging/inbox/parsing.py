@@ -57,7 +57,7 @@ class Parser:
         try:
             return self._read(message, parse)
         except Exception as error:
-            # Ours need no traceback. One from a project's own parse() does.
+            # Our own errors need no traceback. An error from a project's parse() does.
             note = describe(
                 error.with_traceback(None) if isinstance(error, MessagingError) else error, self.source.secrets
             )

@@ -35,7 +35,7 @@ def due_time(delay: timedelta | float | None, at: datetime | None) -> float | da
 
 
 def with_cause(headers: Mapping[str, str] | None) -> dict[str, str]:
-    """The caller's headers, over the ids of the command or message that is being handled."""
+    """Add the correlation ids of the command or message that is being handled. The caller's own headers win."""
     cause = current_cause.get()
     merged = {CORRELATION_ID: cause.correlation_id, CAUSATION_ID: cause.causation_id} if cause else {}
     if headers is not None and not isinstance(headers, Mapping):

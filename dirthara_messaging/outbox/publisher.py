@@ -93,7 +93,7 @@ def _deduplicated_id(name: str, dedup_key: Key) -> str:
 
 
 class Writer:
-    """One call's options and transaction. Every refusal comes before the SQL that it would spoil."""
+    """One call's options and transaction. It refuses before any SQL, so the transaction stays usable."""
 
     def __init__(
         self,
@@ -141,7 +141,7 @@ class Writer:
             return
         chunks = in_chunks(map(self._routed_row, messages))
         first, second = next(chunks, []), next(chunks, [])
-        # A message that is refused after the first chunk was written must take that chunk with it.
+        # If a later message is refused, the chunks that were already written must be rolled back.
         with atomic(using=self.store.connection.alias) if second else nullcontext():
             for chunk in filter(None, chain([first, second], chunks)):
                 self._insert(chunk)

@@ -29,7 +29,7 @@ def discover() -> None:
 
 
 def _discover_in(app: AppConfig) -> None:
-    """`messaging` is a common name, and another app's may need a library that the project does not have."""
+    """An unrelated app may have a `messaging` module too, which may fail to import. That must not stop start-up."""
     before = len(handlers.registrations)
     for name, error in _import_tree(f"{app.name}.messaging"):
         if isinstance(error, MessagingError) or len(handlers.registrations) > before or _shows_use(app):

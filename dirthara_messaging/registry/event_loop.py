@@ -44,7 +44,7 @@ def _shared_loop() -> asyncio.AbstractEventLoop:
 
 
 def _run(loop: asyncio.AbstractEventLoop) -> None:
-    # One task's sys.exit() or loop.stop() must not strand the other handlers.
+    # One task's sys.exit() or loop.stop() must not stop the loop that other handlers are using.
     while not loop.is_closed():
         with suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()

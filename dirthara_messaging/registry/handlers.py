@@ -75,7 +75,7 @@ class Handler:
             raise InvalidHandler(f"{self.place} cannot handle what {name!r} is annotated with. {error}") from None
 
     def annotation(self, name: str) -> Any:
-        """One annotation alone, so that the others may name what only a type checker imports."""
+        """Resolve only this annotation. The others may name a class that only a type checker imports."""
         signature = _signature(self.function)
         written = signature.return_annotation if name == "return" else signature.parameters[name].annotation
         if written is signature.empty:
@@ -128,7 +128,7 @@ def message_handler(target: _Target) -> _Target:
 
 
 def projection_handler(name: str, *, priority: int = 0) -> Callable[[_Target], _Target]:
-    """Add a handler to a projection. Its handlers for one event run by falling priority."""
+    """Add a handler to a projection. Its handlers for one event run in order, highest priority first."""
     try:
         destination = PROJECTION_PREFIX + short_name(name)
     except ValueError as expected:

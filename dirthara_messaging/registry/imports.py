@@ -1,4 +1,4 @@
-"""Import what the settings name. Nothing stored or received ever comes here."""
+"""Import what the settings name. A name from a row or a broker is never imported."""
 
 from typing import Any
 

@@ -67,7 +67,7 @@ def insert(
     if phase is Phase.DELIVERED:
         shared.append(("delivered_at", dialect.later(dialect.now), 0))
 
-    # Columns that no row needs are left to their defaults, which is a good part of a publish's cost.
+    # Columns that no row needs are left to their defaults, which makes publishing a good deal cheaper.
     columns, template = "message_id, destination, name, version, size, payload", "%s, %s, %s, %s, %s, %s"
     same: tuple[object, ...] = ()
     if has_extras := bool([row for row in rows if row.key or row.headers]):

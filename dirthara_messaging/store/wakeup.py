@@ -1,4 +1,4 @@
-"""On PostgreSQL, tell idle dispatchers about new rows once they are committed. Polling is the floor.
+"""On PostgreSQL, tell idle dispatchers about new rows once they are committed. If that fails, polling finds them.
 
 NOTIFY inside the transaction would make all committing publishers queue for one lock.
 """
@@ -18,7 +18,7 @@ BUSY_CHANNEL = "dirthara_outbox_busy"
 # After it notifies for a destination, a process keeps quiet this long, and dispatchers keep looking.
 QUIET_SECONDS = {CHANNEL: 0.02, BUSY_CHANNEL: 0.2}
 
-# By database and destination: when the quiet ends, and whether a commit fell within it.
+# By database and destination: when this process may notify again, and whether it has committed meanwhile.
 _quiet: dict[tuple[str, str], tuple[float, bool]] = {}
 
 
@@ -59,7 +59,7 @@ def notify(store: Store, destinations: Iterable[str], channel: str = CHANNEL) ->
     if not names or not store.dialect.has_notify:
         return
     try:
-        # The driver's own cursor: whether this is sent depends on timing, which a query count must not.
+        # The driver's own cursor: whether this is sent depends on timing, and a test's query count must not.
         with compat.driver_of(store.connection).cursor() as cursor:
             cursor.execute("SELECT " + ", ".join([f"pg_notify('{channel}', %s)"] * len(names)), names)
     except Exception as error:

@@ -63,11 +63,11 @@ def deliver(transport: Transport, envelopes: Sequence[Envelope]) -> Batch:
 
 class _Conformance(_Base):
     # How long the far side may take to show what it was sent.
-    patience: float = 30
+    arrival_timeout: float = 30
 
     def _collect(self, more: Callable[[], Sequence[_T]], count: int) -> list[_T]:
         found: list[_T] = []
-        deadline = time.monotonic() + self.patience
+        deadline = time.monotonic() + self.arrival_timeout
         while len(found) < count and time.monotonic() < deadline:
             found += more()
         self.assertGreaterEqual(len(found), count)
@@ -195,7 +195,7 @@ class ReaderConformance(_Conformance):
     def _drain(self, reader: Reader) -> list[bytes]:
         """As outbox_consume --once does."""
         bodies: list[bytes] = []
-        deadline = time.monotonic() + self.patience
+        deadline = time.monotonic() + self.arrival_timeout
         while (messages := reader.receive(7, 0.05)) or not reader.is_drained():
             self.assertLess(time.monotonic(), deadline)
             self.assertLessEqual(len(messages), 7)

@@ -46,7 +46,7 @@ def drain_outbox(advance: timedelta | float | None = None, *, using: str | None 
 
 
 def _drain(store: Store, destination: Destination, sent: list[Envelope]) -> bool:
-    """Work one batch, and say whether that changed anything."""
+    """Deliver one batch, and say whether that changed anything."""
     catalog, policy, connection = get_catalog(), destination.policy, store.connection
     claimer = Claimer(destination.scope(), catalog.settings.service, "drain_outbox", policy.lease_seconds)
     claim = claimer.claim(store, 10_000)

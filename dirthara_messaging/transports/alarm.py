@@ -34,5 +34,5 @@ class Alarm:
                         self._ring()
                     self._watching = False
                     return
-            # Short naps let the thread end soon after the last call.
+            # Short sleeps let the thread end soon after the last call.
             time.sleep(min(left, 0.2))

@@ -17,17 +17,17 @@ SHARE_OF_SEND_TIMEOUT = 0.7
 
 
 class Suspect(Exception):
-    """The broker refused this message, or one that went with it. `verdict` is the outcome if it went alone."""
+    """The broker refused this message, or one that went with it. If it went alone, its outcome is `if_alone`."""
 
-    def __init__(self, verdict: Exception) -> None:
-        self.verdict = verdict
+    def __init__(self, if_alone: Exception) -> None:
+        self.if_alone = if_alone
 
 
 class PipelinedTransport(Transport):
     timeout: float
 
     @property
-    def patience(self) -> float:
+    def exchange_timeout(self) -> float:
         """How long one exchange with the broker may take."""
         return min(self.timeout, self.send_timeout * SHARE_OF_SEND_TIMEOUT)
 
@@ -50,12 +50,14 @@ class PipelinedTransport(Transport):
                 if self.stops_at_first_failure:
                     break
         if messages:
-            outcomes |= self._sift(messages, time.monotonic() + self.send_timeout * SHARE_OF_SEND_TIMEOUT)
+            outcomes |= self._transmit_and_isolate(
+                messages, time.monotonic() + self.send_timeout * SHARE_OF_SEND_TIMEOUT
+            )
         sent = next((index for index in range(len(envelopes)) if index not in outcomes), len(envelopes))
         return [outcomes[index] for index in range(sent)]
 
-    def _sift(self, messages: dict[int, Outgoing], deadline: float) -> dict[int, Outcome]:
-        """Suspects go again in halves, until each is taken or is refused alone."""
+    def _transmit_and_isolate(self, messages: dict[int, Outgoing], deadline: float) -> dict[int, Outcome]:
+        """Send suspects again in halves, until the broker takes each one or refuses it alone."""
         now = time.monotonic()
         try:
             if now >= deadline:
@@ -65,13 +67,13 @@ class PipelinedTransport(Transport):
             return dict.fromkeys(messages, error)
         outcomes = dict(zip(messages, answers, strict=True))
         if len(messages) == 1:
-            return {index: each.verdict if isinstance(each, Suspect) else each for index, each in outcomes.items()}
+            return {index: each.if_alone if isinstance(each, Suspect) else each for index, each in outcomes.items()}
         suspects = [index for index, outcome in outcomes.items() if isinstance(outcome, Suspect)]
         for index in suspects:
             del outcomes[index]
         middle = len(suspects) // 2
         for half in filter(None, (suspects[:middle], suspects[middle:])):
-            outcomes |= self._sift({index: messages[index] for index in half}, deadline)
+            outcomes |= self._transmit_and_isolate({index: messages[index] for index in half}, deadline)
             if self.stops_at_first_failure and any(outcomes.values()):
                 break
         return outcomes

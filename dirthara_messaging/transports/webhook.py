@@ -32,7 +32,7 @@ from .wire import CONTENT_TYPE, to_cloudevent, trace_headers
 MAX_REPLY_BYTES = 65_536
 MAX_REPLY_BODY_SECONDS = 1
 MAX_RETRY_AFTER_SECONDS = 3_600
-# The receiver is down, busy or no longer knows us, whatever the message.
+# These say that the receiver is down, busy or no longer knows us. The message is not the cause.
 _OUTAGES = frozenset({401, 403, 408, 429, 502, 503, 504})
 _HEADER_NAME, _HEADER_VALUE = re.compile(r"[a-z0-9_-]+"), re.compile(r"[\t -~]*")
 _NETWORK_ERRORS = (OSError, HTTPError, HTTPException)
@@ -64,7 +64,7 @@ def _headers(value: object) -> dict[str, str]:
 
 
 class _FinalReply(HTTPResponse):
-    """http.client passes over 100 alone, and would take any other interim reply for the answer."""
+    """http.client skips only the status 100, and would take any other 1xx reply for the answer."""
 
     def begin(self) -> None:
         super().begin()
@@ -139,8 +139,8 @@ class WebhookTransport(Transport):
         return {"webhook-id": message_id, "webhook-timestamp": now, "webhook-signature": " ".join(signatures)}
 
     def _exchange(self, body: bytes, headers: Mapping[str, str]) -> tuple[int, str]:
-        patience = min(self.timeout, self.send_timeout * SHARE_OF_SEND_TIMEOUT)
-        deadline = time.monotonic() + patience
+        timeout = min(self.timeout, self.send_timeout * SHARE_OF_SEND_TIMEOUT)
+        deadline = time.monotonic() + timeout
         # A socket's timeout starts again with each byte, so a reply that trickles needs cutting off.
         self._alarm.set(deadline)
         token = _sending.set(True)
@@ -160,7 +160,7 @@ class WebhookTransport(Transport):
             reason = str(cause) if isinstance(cause, OSError) else type(cause).__name__
             late = time.monotonic() >= deadline
             place = f"{self._host}:{self._connection.port}"
-            raise TransportUnavailable(f"{place}: {f'no reply in {patience:g} s' if late else reason}") from None
+            raise TransportUnavailable(f"{place}: {f'no reply in {timeout:g} s' if late else reason}") from None
         finally:
             self._alarm.clear()
             _sending.reset(token)

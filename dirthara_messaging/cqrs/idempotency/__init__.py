@@ -1,4 +1,4 @@
-"""Run a command once for each key. keys finds the key, once claims it in a store, results keeps the result."""
+"""Run a command once for each key. keys.py finds the key, once.py claims it, and results.py keeps the result."""
 
 from .keys import IdempotencyKey
 from .once import Once, keyed_commands

@@ -111,7 +111,10 @@ def _defaults(cls: type) -> dict[str, object]:
 
 
 def _annotations(cls: type) -> dict[str, Any]:
-    """Of the class, its bases and its __init__. One at a time, as some may name what only a type checker imports."""
+    """The annotations of the class, its bases and its __init__.
+
+    They are resolved one at a time, since some may name a class that only a type checker imports.
+    """
     initializer = inspect.getattr_static(cls, "__init__")
     owners: list[Any] = [base for base in reversed(cls.__mro__) if base.__module__ != "pydantic.main"]
     found: dict[str, Any] = {}

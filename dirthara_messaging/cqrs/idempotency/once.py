@@ -17,7 +17,7 @@ from ..unit_of_work import UnitOfWork
 from .keys import KeyStrategy, key_source
 from .results import Results
 
-# Above READ COMMITTED, whoever waited for the first command needs a new transaction to see its key.
+# Above READ COMMITTED, a duplicate that waited for the first command needs a new transaction to see its key.
 CLAIM_RERUNS = 3
 
 
@@ -74,7 +74,7 @@ class Once:
 def keyed_commands() -> dict[type, Once]:
     handlers = handlers_of(COMMAND)
     sources = {cls: marked for cls in handlers if (marked := key_source(cls)) is not None}
-    # As with a message's name, a move within an app keeps the keys. Namesakes are told apart by module.
+    # Moving a class within its app keeps its keys. Two classes with one name are told apart by their modules.
     names = Counter(map(default_name, sources))
     return {
         cls: Once(

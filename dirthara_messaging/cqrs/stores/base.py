@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 @dataclass(frozen=True, eq=False)
 class Claim:
-    """One dispatch's bid for a key. Both hashes are 64 hex digits."""
+    """One dispatch's request to take a key. Both hashes are 64 hex digits."""
 
     digest: str
     fingerprint: str

@@ -21,7 +21,7 @@ from .base import Claim, IdempotencyStore, Record
 
 logger = logging.getLogger("dirthara_messaging")
 
-# Their add() is one atomic command on a server that all processes share.
+# In these cache backends add() is one atomic command on a server that all processes share.
 _ATOMIC_BACKENDS = ("redis", "valkey", "memcached")
 
 
@@ -109,7 +109,7 @@ def _cache_key(claim: Claim) -> str:
 
 @contextmanager
 def _logged(task: str) -> Iterator[None]:
-    """The command's fate is settled by now, and the caller must hear that, not the cache's trouble."""
+    """The command has committed or rolled back by now. An error from the cache must not hide that from the caller."""
     try:
         yield
     except Exception as error:

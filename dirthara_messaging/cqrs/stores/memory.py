@@ -9,7 +9,7 @@ MAX_KEYS = 1_000_000
 
 
 class MemoryStore(CacheStore):
-    """For tests: the keys of this process alone. Those of a TestCase go with its rollback."""
+    """For tests: keeps keys in this process only. A TestCase's rollback removes its keys."""
 
     def __init__(self, claim_seconds: float = 30) -> None:
         super().__init__(claim_seconds=claim_seconds)
@@ -21,7 +21,7 @@ class MemoryStore(CacheStore):
         return self._cache
 
     def require_atomic_backend(self) -> None:
-        """It serves one process, within which it is atomic."""
+        """Nothing to check: the local-memory cache is atomic within its one process."""
 
     def clear(self) -> None:
         """Forget the committed keys, as between two TransactionTestCases."""

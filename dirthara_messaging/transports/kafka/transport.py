@@ -92,7 +92,7 @@ class KafkaTransport(PipelinedTransport):
             self._last_error = ""
             config = {"logger": client_logger, "error_cb": self._on_error} | self._config
             try:
-                self._producer = Producer(config | {"message.timeout.ms": int(self.patience * 1000)})
+                self._producer = Producer(config | {"message.timeout.ms": int(self.exchange_timeout * 1000)})
             except KafkaException as error:
                 raise outage(error.args[0]) from None
         return self._producer
