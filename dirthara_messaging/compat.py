@@ -1,6 +1,14 @@
 """Every use of a private or undocumented API of Django or asgiref, each with its reason.
 
-tests/test_compat.py checks that each still behaves as described here, and that no other file uses one.
+tests/test_compat.py checks that each still behaves as described here. tests/test_private_apis.py checks that no
+other file uses one.
+
+Overrides of undocumented methods have to stay in their classes. The first of those test files covers them too:
+- admin/changelist.py replaces how ChangeList filters, counts and pages, since Django's way reads the whole table.
+- admin/model_admins.py overrides get_object() to find a row in any database, render_change_form() to add to its
+  page, and get_model_perms() to hide the overview.
+- models/fields.py overrides Index.create_sql(), since an index with a condition is not created at all on MySQL.
+- management/service.py overrides BaseCommand.run_from_argv(), to end the process, which call_command() must not.
 """
 
 import os
@@ -12,8 +20,18 @@ from typing import Any, TypeVar
 
 from asgiref.sync import SyncToAsync
 from django.conf import settings
+from django.db import connections
 from django.db.models import QuerySet
 from django.db.transaction import Atomic
+
+# Helpers that Django uses itself. The formats follow the reader's language, and their template filters have no
+# argument for grouping digits or for the depth. The other two save writing the same again.
+from django.utils.formats import date_format as date_format
+from django.utils.formats import number_format as number_format
+from django.utils.formats import time_format as time_format
+from django.utils.http import parse_http_date_safe as parse_http_date_safe
+from django.utils.module_loading import module_has_submodule as module_has_submodule
+from django.utils.timesince import timesince as timesince
 
 _T = TypeVar("_T")
 
@@ -39,6 +57,16 @@ def in_transaction(connection: Connection) -> bool:
         # TestCase's blocks are the outermost ones.
         return not connection.atomic_blocks[-1]._from_testcase
     return connection.connection is not None and not connection.autocommit
+
+
+def require_unbroken_transaction(connection: Connection) -> None:
+    """Before a query on the driver's own cursor, raise what Django's cursor would after an error in atomic()."""
+    connection.validate_no_broken_transaction()
+
+
+def mysql_isolation_level(connection: Connection) -> str | None:
+    """The level that Django set when it connected, which saves asking the server. None is the server's default."""
+    return connection.isolation_level  # type: ignore[no-any-return]
 
 
 class WriteTransaction(Atomic):
@@ -139,6 +167,26 @@ def imitating_commit(connection: Connection) -> Iterator[None]:
 def driver_of(connection: Connection) -> Any:
     """The driver's own connection, or None while it is closed. For LISTEN, the socket and the transaction's state."""
     return connection.connection
+
+
+def driver_name(connection: Connection) -> str:
+    """Django picks psycopg or psycopg2 by itself, and they differ in COPY."""
+    return str(connection.Database.__name__)
+
+
+def connection_of(cursor: Any) -> Connection:
+    """A cursor's public `connection` is the driver's, not Django's."""
+    return cursor.db
+
+
+def settings_of(connection: Connection) -> dict[str, Any]:
+    """Its entry of DATABASES, with the defaults and a test's NAME filled in. Changes apply when it next connects."""
+    return connection.settings_dict  # type: ignore[no-any-return]
+
+
+def thread_connections() -> list[Connection]:
+    """The connections that this thread has used. Asking for each alias would load every database's driver."""
+    return list(connections.all(initialized_only=True))
 
 
 def driver_errors(connection: Connection) -> AbstractContextManager[None]:
@@ -298,6 +346,35 @@ def settings_module() -> str:
 def skip_error_log(response: Any) -> None:
     """Django logs each 5xx response as an error, and mails it to ADMINS. No setting exempts one view."""
     response._has_been_logged = True
+
+
+# The admin. These import nothing from it until they are called, since a project may not have it installed.
+
+# The field in which the change list posts its ticked rows. A confirmation page must post them again.
+ACTION_CHECKBOX_NAME = "_selected_action"
+
+
+def action_form(model_admin: Any) -> Any:
+    """The change list's form for choosing an action, which says whether all matching rows are selected."""
+    return model_admin.action_form()
+
+
+def quote_object_id(object_id: str) -> str:
+    """Escape it as the admin's addresses do. Its views undo that before they call get_object()."""
+    from django.contrib.admin.utils import quote
+
+    return str(quote(object_id))
+
+
+def unquote_object_id(text: str) -> str:
+    from django.contrib.admin.utils import unquote
+
+    return unquote(text)
+
+
+def decorate_view(pattern: Any, decorator: Callable[[Any], Any]) -> None:
+    """ModelAdmin.get_urls() wraps its views itself, so a decorator can only be added to the finished patterns."""
+    pattern.callback = decorator(pattern.callback)
 
 
 # asgiref.

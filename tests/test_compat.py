@@ -1,16 +1,25 @@
 """What compat.py assumes about Django and asgiref. If one of these fails after an upgrade, they have changed."""
 
 import asyncio
+import inspect
+import re
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
 
 import pytest
 from asgiref.sync import async_to_sync
+from django.contrib import admin
+from django.contrib.admin import helpers
+from django.contrib.admin.views.main import ChangeList
+from django.core.management.base import BaseCommand
 from django.db import Error, IntegrityError, close_old_connections, connections, migrations, transaction
 from django.db.migrations.state import ProjectState
-from django.db.models import Window
+from django.db.models import Index, Window
 from django.db.models.functions import RowNumber
 from django.db.models.signals import post_save
 from django.dispatch import Signal
@@ -19,6 +28,8 @@ from django.test import override_settings
 from django.urls import path
 
 from dirthara_messaging import compat
+from dirthara_messaging.models import OutboxMessage
+from tests import testapp
 from tests.cqrs.app.models import Order, RushOrder
 from tests.cqrs.support import rolled_back
 from tests.testapp.models import Effect
@@ -138,14 +149,50 @@ def test_an_imitated_commit_runs_hooks_once_and_checks_constraints(db, connectio
 
 
 def test_a_copy_has_its_own_settings_and_session_and_serves_any_thread(connection, copied):
-    copied.settings_dict["OPTIONS"]["marker"] = 1
-    assert "marker" not in connection.settings_dict["OPTIONS"]
-    del copied.settings_dict["OPTIONS"]["marker"]
+    assert compat.settings_of(copied) == compat.settings_of(connection)
+    assert compat.settings_of(copied)["OPTIONS"] is not compat.settings_of(connection)["OPTIONS"]
     assert compat.driver_of(copied) is None
     compat.connect(copied)
     assert compat.driver_of(copied) not in (None, compat.driver_of(connection))
     with ThreadPoolExecutor(1) as other_thread:
         assert other_thread.submit(select_one, copied).result() == 1
+
+
+def test_a_connection_knows_its_driver_its_cursors_and_its_test_database(copied):
+    with copied.cursor() as cursor:
+        assert compat.connection_of(cursor) is copied
+    assert type(compat.driver_of(copied)).__module__.startswith(compat.driver_name(copied).partition(".")[0])
+    assert "test_dirthara" in compat.settings_of(copied)["NAME"]
+
+
+def test_changed_settings_apply_to_the_next_session(copied):
+    compat.settings_of(copied)["AUTOCOMMIT"] = False
+    assert not copied.get_autocommit()
+
+
+def test_a_thread_has_only_the_connections_that_it_used():
+    def use_one():
+        return compat.thread_connections(), [connections["other"]], compat.thread_connections()
+
+    with ThreadPoolExecutor(1) as new_thread:
+        before, used, after = new_thread.submit(use_one).result()
+    assert (before, after) == ([], used)
+
+
+@pytest.mark.only_on("mysql")
+@pytest.mark.parametrize("level", ["read committed", "serializable", None])
+def test_mysqls_isolation_level_is_known_once_connected(copied, level):
+    compat.settings_of(copied)["OPTIONS"]["isolation_level"] = level
+    compat.connect(copied)
+    assert compat.mysql_isolation_level(copied) == level
+
+
+def test_a_broken_transaction_is_refused(db, connection):
+    with transaction.atomic():
+        compat.require_unbroken_transaction(connection)
+        transaction.set_rollback(True)
+        with pytest.raises(transaction.TransactionManagementError):
+            compat.require_unbroken_transaction(connection)
 
 
 def test_a_forced_close_ends_the_session_and_the_next_query_opens_another(copied):
@@ -276,6 +323,68 @@ def test_what_was_done_to_a_queryset(db):
     assert [compat.can_be_narrowed(rows) for rows in (plain, *fixed)] == [True, False, False, False, False]
     for rows in (plain, plain.reverse()):
         assert [effect.number for effect in compat.without_reverse(rows).order_by("number")] == [1, 2]
+
+
+def test_the_helpers_format_and_parse_as_expected():
+    moment = datetime(2020, 1, 2, 3, 4, tzinfo=UTC)
+    assert (compat.date_format(moment, "Y-m-d"), compat.time_format(moment, "H:i")) == ("2020-01-02", "03:04")
+    assert compat.number_format(1234, force_grouping=True) == "1,234"
+    assert compat.timesince(moment, moment + timedelta(minutes=61), depth=1) == "1\xa0hour"
+    assert compat.parse_http_date_safe("Thu, 02 Jan 2020 03:04:00 GMT") == moment.timestamp()
+    assert compat.parse_http_date_safe("soon") is None
+    assert [compat.module_has_submodule(testapp, name) for name in ("messaging", "other")] == [True, False]
+
+
+def test_the_admins_form_and_addresses():
+    assert compat.ACTION_CHECKBOX_NAME == helpers.ACTION_CHECKBOX_NAME
+    assert set(compat.action_form(admin.ModelAdmin(Effect, admin.site)).fields) == {"action", "select_across"}
+    assert (compat.quote_object_id("a_b:7"), compat.unquote_object_id("a_5Fb_3A7")) == ("a_5Fb_3A7", "a_b:7")
+
+
+def test_a_finished_pattern_calls_its_decorated_view():
+    pattern = path("", unavailable)
+    compat.decorate_view(pattern, lambda view: partial(view, quiet=False))
+    assert pattern.resolve("").func(None).status_code == 503
+
+
+@pytest.mark.parametrize(
+    ("method", "parameters"),
+    [
+        (ChangeList.get_filters_params, "self params"),
+        (ChangeList.get_queryset, "self request exclude_parameters"),
+        (ChangeList.get_results, "self request"),
+        (ChangeList.url_for_result, "self result"),
+        (admin.ModelAdmin.get_object, "self request object_id from_field"),
+        (admin.ModelAdmin.render_change_form, "self request context add change form_url obj"),
+        (admin.ModelAdmin.get_model_perms, "self request"),
+        (Index.create_sql, "self model schema_editor using kwargs"),
+        (BaseCommand.run_from_argv, "self argv"),
+    ],
+)
+def test_an_overridden_method_has_the_same_parameters(method, parameters):
+    assert list(inspect.signature(method).parameters) == parameters.split()
+
+
+def test_our_change_list_sets_all_that_djangos_does(rf, admin_user):
+    request = rf.get("/")
+    request.user = admin_user
+    djangos = admin.ModelAdmin(Effect, admin.site).get_changelist_instance(request)
+    ours = admin.site.get_model_admin(OutboxMessage).get_changelist_instance(request)
+    # Our pages are found by position, so they have no paginator.
+    assert vars(djangos).keys() - vars(ours).keys() == {"paginator"}
+
+
+def test_a_querysets_filters_become_sql(db, connection):
+    Effect.objects.bulk_create(Effect(number=number) for number in range(4))
+    sql, params = compat.where_clause(Effect.objects.filter(number__gt=1).exclude(number=3))
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT number FROM {Effect._meta.db_table} WHERE {sql}", params)
+        assert list(cursor.fetchall()) == [(2,)]
+
+
+def test_everything_in_compat_is_tested_here():
+    defined = re.findall(r"^(?:def|class) ([A-Za-z]\w*)", inspect.getsource(compat), re.MULTILINE)
+    assert set(defined) - set(re.findall(r"compat\.(\w+)", Path(__file__).read_text())) == set()
 
 
 def test_async_to_sync_runs_on_the_given_loop_only_within_the_block():

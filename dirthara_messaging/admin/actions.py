@@ -7,13 +7,14 @@ from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
-from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.core import signing
 from django.core.exceptions import BadRequest
 from django.db import Error, IntegrityError
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext, ngettext_lazy
 
+from .. import compat
+from ..compat import ACTION_CHECKBOX_NAME
 from ..exceptions import OutboxNotMigrated
 from ..models import OutboxMessageQuerySet
 from ..operations import history
@@ -49,7 +50,7 @@ class _Request:
         self.action, self.model_admin, self.request, self.rows = action, model_admin, request, rows
         self.links = Links(model_admin.admin_site.name, rows.db)
         self.selected = request.POST.getlist(ACTION_CHECKBOX_NAME)
-        form = model_admin.action_form()
+        form = compat.action_form(model_admin)
         self.across = form.fields["select_across"].clean(request.POST.get("select_across"))
         self.signer = signing.Signer(salt=f"{__name__} {action.name} {rows.db}")
 

@@ -5,13 +5,12 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from django.utils import timezone
-from django.utils.formats import date_format, number_format
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
-from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
+from ..compat import date_format, number_format, timesince
 from ..operations.errors import summary
 from ..operations.reader import Count, Row
 from ..store.states import detailed_state

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from django.contrib.admin.utils import unquote
 from django.http import Http404, HttpRequest
 from django.utils.http import urlencode
 from django.utils.translation import gettext as _
@@ -29,7 +28,7 @@ def describe_history(model_admin: "OutboxMessageAdmin", request: HttpRequest, ob
     """`object_id` names a row, which may be gone."""
     alias, row_text = request.GET.get("database", outbox_aliases()[0]), None
     if object_id:
-        alias, row_text = dereference(unquote(object_id))
+        alias, row_text = dereference(compat.unquote_object_id(object_id))
     if alias not in outbox_aliases():
         raise Http404
     row_id, before, entry_id = map(_read_number, (row_text, request.GET.get("before"), request.GET.get("entry")))

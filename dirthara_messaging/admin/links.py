@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from django.contrib.admin.utils import quote
 from django.urls import reverse
 from django.utils.http import urlencode
 
+from .. import compat
 from ..models import OutboxMessage
 from ..schema import APP_LABEL
 from ..store.databases import outbox_aliases
@@ -49,4 +49,4 @@ class Links(NamedTuple):
         return self._url(page) + (f"?{urlencode(parameters)}" if parameters else "")
 
     def row(self, row_id: int, page: str = "change") -> str:
-        return self._url(page, quote(reference(self.alias, row_id)))
+        return self._url(page, compat.quote_object_id(reference(self.alias, row_id)))

@@ -4,14 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 import django
 from django.contrib import admin
-from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.core.exceptions import BadRequest, PermissionDenied, ValidationError
 from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
-from django.urls import URLPattern, path
+from django.urls import path
 from django.utils.translation import gettext_lazy as _
 
+from .. import compat
+from ..compat import ACTION_CHECKBOX_NAME
 from ..models import OutboxDestination, OutboxMessage
 from ..operations.actions import ACTIONS
 from ..operations.reader import Row, for_lists, reading
@@ -101,7 +102,7 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
         own = {getattr(action, "__name__", action) for action in self.actions or ()}
         return {name: action for name, action in actions.items() if name in own}
 
-    def get_urls(self) -> list[URLPattern]:
+    def get_urls(self) -> list[Any]:
         view = self.admin_site.admin_view(self.overview_view)
         patterns = [
             path("overview/", view, name=f"{APP_LABEL}_outboxmessage_overview"),
@@ -111,7 +112,7 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
         # Under ATOMIC_REQUESTS an action would hold a destination's lock, and its dispatchers, to the very end.
         for pattern in patterns:
             for alias in connections:
-                pattern.callback = transaction.non_atomic_requests(alias)(pattern.callback)
+                compat.decorate_view(pattern, transaction.non_atomic_requests(alias))
         return patterns
 
     def get_queryset(self, request: HttpRequest) -> Any:
@@ -191,7 +192,7 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
 class OutboxOverviewAdmin(_ReadOnly, _DestinationAdmin):
     """Gives the overview an entry of its own in the admin's index and sidebar."""
 
-    def get_urls(self) -> list[URLPattern]:
+    def get_urls(self) -> list[Any]:
         view = self.admin_site.admin_view(self.changelist_view)
         return [path("", view, name=f"{APP_LABEL}_outboxdestination_changelist")]
 

@@ -7,7 +7,6 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import models
-from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils import timezone
 
 from .. import compat
@@ -28,12 +27,12 @@ _MYSQL_EXACT = " CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
 
 
 class ExactCharField(_CharField):
-    def db_type(self, connection: BaseDatabaseWrapper) -> str:
+    def db_type(self, connection: compat.Connection) -> str:
         return f"{super().db_type(connection)}{_MYSQL_EXACT if connection.vendor == 'mysql' else ''}"
 
 
 class ExactTextField(_TextField):
-    def db_type(self, connection: BaseDatabaseWrapper) -> str:
+    def db_type(self, connection: compat.Connection) -> str:
         return f"{super().db_type(connection)}{_MYSQL_EXACT if connection.vendor == 'mysql' else ''}"
 
 
@@ -56,11 +55,11 @@ class HeadersField(ExactTextField):
 class MessageIdField(_UUIDField):
     """Hyphenated wherever it is text, so that the dispatcher passes it on as it reads it."""
 
-    def db_type(self, connection: BaseDatabaseWrapper) -> str:
+    def db_type(self, connection: compat.Connection) -> str:
         types = {"postgresql": "uuid", "mysql": "char(36) CHARACTER SET ascii COLLATE ascii_bin"}
         return types.get(connection.vendor, "char(36)")
 
-    def get_db_prep_value(self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False) -> Any:
+    def get_db_prep_value(self, value: Any, connection: compat.Connection, prepared: bool = False) -> Any:
         value = self.to_python(value)
         return value if value is None or connection.vendor == "postgresql" else str(value)
 
@@ -72,7 +71,7 @@ class UTCDateTimeField(_DateTimeField):
         value = super().get_prep_value(value)
         return timezone.make_aware(value, timezone.get_default_timezone()) if _is_naive(value) else value
 
-    def get_db_prep_value(self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False) -> Any:
+    def get_db_prep_value(self, value: Any, connection: compat.Connection, prepared: bool = False) -> Any:
         value = value if prepared else self.get_prep_value(value)
         if not isinstance(value, datetime) or connection.vendor == "postgresql":
             return value

@@ -8,8 +8,8 @@ from importlib import import_module
 from pathlib import Path
 
 from django.apps import AppConfig, apps
-from django.utils.module_loading import module_has_submodule
 
+from ..compat import module_has_submodule
 from ..exceptions import MessagingError
 from . import handlers
 

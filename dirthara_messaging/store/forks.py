@@ -22,7 +22,7 @@ def _leave_connections_to_parent() -> None:
         with suppress(Exception), open(os.devnull) as nothing:
             number = DIALECTS[connection.vendor].socket_number(compat.driver_of(connection))
             os.dup2(nothing.fileno(), number, inheritable=False)
-    for connection in connections.all(initialized_only=True) if protected else ():
+    for connection in compat.thread_connections() if protected else ():
         if connection in protected:
             connections[connection.alias] = compat.copy_connection(connection)
     protected.clear()

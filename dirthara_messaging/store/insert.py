@@ -131,7 +131,7 @@ class _Guard:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.database = (store.connection.alias, store.connection.settings_dict["NAME"])
+        self.database = (store.connection.alias, compat.settings_of(store.connection)["NAME"])
 
     def __enter__(self) -> None:
         if self.database not in self.migrated:

@@ -28,12 +28,12 @@ class PooledConnection:
         self.store = Store(connection, idle_timeout, handler_seconds)
         self.for_handlers = handler_seconds is not None
         self.timeout = max(5.0, idle_timeout / 2)
-        options = connection.settings_dict["OPTIONS"]
+        options = compat.settings_of(connection)["OPTIONS"]
         options.pop("pool", None)
         if not self.for_handlers:
             options = self.store.dialect.with_all_of_unicode(options)
         defaults = self.store.dialect.client_options(self.timeout, for_handlers=self.for_handlers)
-        connection.settings_dict.update(OPTIONS=defaults | options, AUTOCOMMIT=True, CONN_MAX_AGE=None)
+        compat.settings_of(connection).update(OPTIONS=defaults | options, AUTOCOMMIT=True, CONN_MAX_AGE=None)
         self.busy_since: float | None = None
         self.used_at = time.monotonic()
         # Set when the server left a call unanswered, until the watchdog has seen it.

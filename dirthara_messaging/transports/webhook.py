@@ -14,12 +14,12 @@ from pathlib import Path
 from ssl import SSLEOFError
 from urllib.parse import unquote
 
-from django.utils.http import parse_http_date_safe
 from urllib3 import BaseHTTPResponse
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import HTTPError
 from urllib3.util import parse_url
 
+from ..compat import parse_http_date_safe
 from ..conf import values
 from ..envelope import Envelope
 from ..exceptions import MessageRefused, PermanentFailure, TransportUnavailable

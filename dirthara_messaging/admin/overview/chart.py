@@ -3,8 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from django.utils.formats import time_format
-
+from ...compat import time_format
 from ...operations.reader import COUNT_LIMIT, Count, Reader, between
 from ...schema import Phase
 from ...store import stats

@@ -24,7 +24,7 @@ TAKE_LOCK = "GET_LOCK(%s, @@innodb_lock_wait_timeout)"
 
 def lock_name(connection: Connection, name: str) -> str:
     """Named locks belong to the whole server, and take 64 characters."""
-    return hashlib.sha256(f"{connection.settings_dict['NAME']}/{name}".encode()).hexdigest()
+    return hashlib.sha256(f"{compat.settings_of(connection)['NAME']}/{name}".encode()).hexdigest()
 
 
 def release_lock(connection: Connection, name: str) -> None:
@@ -99,7 +99,7 @@ class MySQL(Dialect):
         return _code(error) == 1146
 
     def needs_early_lock(self, connection: Connection) -> bool:
-        if connection.isolation_level == "read committed":
+        if compat.mysql_isolation_level(connection) == "read committed":
             return False
         with connection.cursor() as cursor:
             cursor.execute("SHOW VARIABLES LIKE 'innodb_snapshot_isolation'")

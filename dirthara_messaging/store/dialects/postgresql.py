@@ -23,7 +23,7 @@ def _array(numbers: Iterable[int]) -> str:
 
 def _ask(connection: Connection, condition: str) -> bool:
     # The driver's own cursor keeps the query out of a test's assertNumQueries.
-    connection.validate_no_broken_transaction()
+    compat.require_unbroken_transaction(connection)
     with compat.driver_errors(connection), compat.driver_of(connection).cursor() as cursor:
         cursor.execute(f"SELECT {condition}")
         return bool(cursor.fetchone()[0])
@@ -31,7 +31,7 @@ def _ask(connection: Connection, condition: str) -> bool:
 
 def _can_copy(connection: Connection) -> bool:
     # Row-level security forbids COPY. It depends on the role, which can change with each transaction.
-    is_psycopg_3 = connection.Database.__name__ == "psycopg"
+    is_psycopg_3 = compat.driver_name(connection) == "psycopg"
     return is_psycopg_3 and not _ask(connection, f"row_security_active('{MESSAGE_TABLE}')")
 
 
@@ -113,7 +113,7 @@ class PostgreSQL(Dialect):
 
     def insert(self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]]) -> None:
         # COPY takes no expression and no ON CONFLICT.
-        if len(rows) < _COPY_FROM_ROWS or tail or row.strip("(%s, )") or not _can_copy(cursor.db):
+        if len(rows) < _COPY_FROM_ROWS or tail or row.strip("(%s, )") or not _can_copy(compat.connection_of(cursor)):
             super().insert(cursor, into, row, tail, rows)
             return
 
