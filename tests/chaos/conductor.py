@@ -44,7 +44,7 @@ class Conductor:
         # What went wrong apart from the messages: a process that died by itself, a run that got stuck.
         self.incidents = []
         self._quota, self._tallies = RawValue("q"), RawArray("q", PUBLISHERS)
-        self._traps = [RawValue(Trap) for _ in range(DISPATCHERS)]
+        self._traps = {}
         self._serials = count(1)
         self._children = {}
         # Child -> the exit codes that it was told to end with.
@@ -129,12 +129,19 @@ class Conductor:
     def _kill(self, moment):
         child = self._strike(signal.SIGKILL, moment)
         self._wait("a killed dispatcher to end", lambda: child not in self._doomed)
-        self.faults["dispatchers killed"] += 1
+        if child.exitcode == -signal.SIGKILL:
+            self.faults["dispatchers killed"] += 1
+        else:
+            # It exited first.
+            self._kill(moment)
 
     def _pause(self, moment):
         child = self._strike(signal.SIGSTOP, moment)
-        self._paused_until[child] = time.monotonic() + self.random.uniform(0.2, 2) * LEASE_SECONDS
-        self.faults["dispatchers paused"] += 1
+        if child.exitcode is None:
+            self._paused_until[child] = time.monotonic() + self.random.uniform(0.2, 2) * LEASE_SECONDS
+            self.faults["dispatchers paused"] += 1
+        else:
+            self._pause(moment)
 
     def _strike(self, number, moment):
         """Signal a dispatcher at that moment of a delivery, or from outside if it does not come to one soon."""
@@ -145,7 +152,7 @@ class Conductor:
         # The first rows after a rest are claimed singly, so a few are let by to reach the middle of a batch.
         trap.signal, trap.passes, trap.moment = number, self.random.randrange(8), moment or 0
         deadline = time.monotonic() + (3 if moment else self.random.uniform(0, 0.2))
-        while (trap.moment or not moment) and time.monotonic() < deadline:
+        while (trap.moment or not moment) and time.monotonic() < deadline and child.exitcode is None:
             if moment:
                 self._keep_publishing()
             self._tick()
@@ -236,6 +243,8 @@ class Conductor:
     def _start(self, role, slot):
         serial = next(self._serials)
         if role == "dispatcher":
+            # A new one, since the last dispatcher may have exited at SEND_TIMEOUT with its trap still set.
+            self._traps[slot] = RawValue(Trap)
             call = (roles.dispatch, self.folder, self._traps[slot], self.sabotage)
         elif role == "publisher":
             call = (roles.publish, self.folder, serial * 10**9, self._quota, self._tallies, slot)
