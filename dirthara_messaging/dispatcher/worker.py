@@ -103,7 +103,7 @@ class Worker:
         if len(batch.delivered) == len(claim.ids) and not self.settler.in_background:
             self.claimer.settled_token = claim.token
         if batch.answered < len(claim.ids):
-            # The rest were released behind the position.
+            # The rest were released behind the claim's bookmark.
             self.claimer.rewind()
         # As at the end of a request, for the connections that user code opened.
         connections.close_all()
@@ -159,7 +159,7 @@ class Worker:
 
     def rest(self) -> None:
         self.batch_size.rest()
-        # What wakes it next may have committed behind the position.
+        # What wakes it next may have committed behind the claim's bookmark.
         self.claimer.rewind()
 
     def close(self) -> None:

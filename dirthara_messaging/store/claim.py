@@ -35,7 +35,7 @@ class Claim:
     # On the monotonic clock: no later than the moment at which the lease began.
     leased_at: float
     # Lane -> its bookmark when the claim was made.
-    floors: dict[int, int]
+    lane_bookmarks: dict[int, int]
 
 
 @dataclass(frozen=True)

@@ -170,7 +170,7 @@ def settle(
             # Taken last, and kept until the commit: a claim that held a row behind ours has committed by now,
             # and a later one sees ours gone. No claim waits for a leased row, so this cannot deadlock with one.
             store.lock_destination(claim.destination)
-            settlement.woken = wake_heads(store, claim.destination, advanced, claim.floors)
+            settlement.woken = wake_heads(store, claim.destination, advanced, claim.lane_bookmarks)
     return settlement
 
 

@@ -30,7 +30,7 @@ def deliver_some(claimer):
         commit([Parcel(number)], key="k")
         claim = claimer.claim(Store(connection), 10)
         settle(Store(connection), claim, claim.ids, {}, {})
-    return max(claim.floors.values(), default=0)
+    return max(claim.lane_bookmarks.values(), default=0)
 
 
 def fail_the_head_elsewhere():
