@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Set
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from django.db import transaction
 from django.db.models import QuerySet
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext_lazy
@@ -60,7 +62,10 @@ class Action:
                 f"operations.{self.name}() takes a queryset of OutboxMessage rows, but got {given}."
                 " Pass, for example, OutboxMessage.objects.filter(pk=row.pk)."
             )
-        return self.run(rows, Actor.of_process("python") if by is None else Actor(str(by), "python"))
+        alias = batches.store_of(rows).connection.alias
+        # With autocommit off the caller has a transaction, which our batches must not commit.
+        with nullcontext() if transaction.get_autocommit(alias) else transaction.atomic(alias):
+            return self.run(rows, Actor.of_process("python") if by is None else Actor(str(by), "python"))
 
     def fitting(self, rows: OutboxMessageQuerySet) -> OutboxMessageQuerySet:
         """Those of the rows that the action would change now."""

@@ -142,6 +142,18 @@ def test_inside_atomic_the_change_and_its_record_belong_to_the_caller(small_batc
 
 
 @pytest.mark.django_db(transaction=True)
+def test_with_autocommit_off_the_callers_transaction_stays_open():
+    transaction.set_autocommit(False)
+    try:
+        OutboxMessageFactory(failed=True)
+        assert operations.retry(rows.all()) == 1
+    finally:
+        transaction.rollback()
+        transaction.set_autocommit(True)
+    assert (rows.count(), ActionRecord.objects.count()) == (0, 0)
+
+
+@pytest.mark.django_db(transaction=True)
 def test_no_batch_commits_without_its_record(small_batches):
     OutboxMessageFactory.create_batch(5, failed=True)
     inserts = []
