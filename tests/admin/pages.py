@@ -3,6 +3,8 @@
 from django.contrib.auth.models import Permission, User
 from django.test import Client
 
+from dirthara_messaging.admin import OutboxMessageAdmin
+
 LIST = "/admin/dirthara_messaging/outboxmessage/"
 OVERVIEW = f"{LIST}overview/"
 
@@ -47,3 +49,8 @@ def confirm(client, question):
 
 def said(response):
     return [str(message) for message in response.context["messages"]]
+
+
+def restrict_admin(monkeypatch, **excluded):
+    unrestricted = OutboxMessageAdmin.get_queryset
+    monkeypatch.setattr(OutboxMessageAdmin, "get_queryset", lambda *given: unrestricted(*given).exclude(**excluded))

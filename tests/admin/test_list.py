@@ -1,5 +1,5 @@
 import random
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from django.db import connection
@@ -99,7 +99,7 @@ def test_paging_through_any_filters_gives_each_matching_row_once_and_in_order(ad
         assert changelist(admin_client, **query).total == (len(expected), False), query
 
 
-def test_a_rare_name_is_searched_a_stretch_at_a_time(admin_client):
+def test_a_rare_name_is_searched_a_part_at_a_time(admin_client):
     rare = Row(name="shop.Rare")
     fill(10_001)
 
@@ -141,6 +141,10 @@ def test_the_past_hour_leaves_out_what_is_scheduled(admin_client):
         ("state=broken", "is no state. Use one of: all, pending"),
         ("since=03/01/2026", "Put the year first"),
         ("since=1h&until=2h", "ends before it begins"),
+        ("since=0001-01-01T00:00Z&state=failed", "between the years"),
+        ("until=9999-12-31", "between the years"),
+        ("destination=remoet", "Did you mean"),
+        ("behind=-1", "not the number of a row"),
         ("database=other", "has no outbox"),
         ("key=a%00b", "Null characters"),
         ("payload__contains=secret", "There is no filter"),
@@ -177,3 +181,30 @@ def test_lists_load_no_payloads_and_no_query_for_each_row(admin_client):
 
     assert len(queries()) == len(for_one)
     assert not [sql for sql in for_one if "payload" in sql or "headers" in sql or "DISTINCT" in sql]
+
+
+def test_a_search_gives_a_true_total_or_none(admin_client, monkeypatch):
+    monkeypatch.setattr(changelist_module, "COUNT_LIMIT", 100)
+    fill(120, name="shop.Rare"), fill(90)
+
+    first = changelist(admin_client, name="shop.Rare")
+    second = changelist(admin_client, LIST + first.next_url)
+
+    assert first.total_text == second.total_text == "total not counted"
+    assert changelist(admin_client).total_text == "100+ rows"
+
+
+def test_one_date_at_both_ends_is_that_whole_day(admin_client):
+    # The clocks went back on this day, so it had 25 hours.
+    times = ["2026-10-24 23:59+02:00", "2026-10-25 00:00+02:00", "2026-10-25 23:59+01:00", "2026-10-26 00:00+01:00"]
+    rows = [Row(failed=True, due_at=datetime.fromisoformat(each)).pk for each in times]
+
+    assert listed(admin_client, since="2026-10-25", until="2026-10-25") == [rows[2], rows[1]]
+
+
+@pytest.mark.parametrize(("stored", "typed"), [(str.lower, str.upper), (str.upper, str.lower)])
+def test_a_hexadecimal_correlation_id_is_found_in_the_other_case(admin_client, stored, typed):
+    trace_id = "4bf92f3577b34da6a3ce929d0e0e4736"
+    row = Row(correlation_id=stored(trace_id))
+
+    assert listed(admin_client, q=typed(trace_id)) == [row.pk]

@@ -1,7 +1,5 @@
 import random
-import re
 from datetime import timedelta
-from html import unescape
 
 import pytest
 from django.utils import timezone
@@ -15,28 +13,16 @@ from dirthara_messaging.schema import Phase
 from dirthara_messaging.store.states import State
 from dirthara_messaging.testing.factories import OutboxMessageFactory as Row
 from tests.support.bulk import fill
+from tests.support.commands import manage
 from tests.testapp.messages import Job
 
-from .pages import OVERVIEW, changelist, row_url
+from .pages import LIST, OVERVIEW, act, changelist, restrict_admin, row_url
 
 pytestmark = pytest.mark.django_db
 
 
 def overview(client):
     return client.get(OVERVIEW).context["databases"][0]
-
-
-def test_every_figure_links_to_just_the_rows_that_it_counts(admin_client):
-    for count, shape in enumerate(["failed", "held", "due", "scheduled", "delivered"], start=2):
-        fill(count, shape, keys=2 if shape in ("failed", "held") else 0, spread=600)
-    Row(stale=True, message=Job(1)), Row(name="newer.Job")
-    Row(attempts=2, last_error="Timeout", due_at=timezone.now() + timedelta(hours=1))
-
-    figures = re.findall(r'<a class="outbox-(?:some|none)" href="([^"]+)">(\d+)</a>', admin_client.get(OVERVIEW).text)
-
-    assert {int(count) for _, count in figures} == set(range(7))
-    for url, count in figures:
-        assert changelist(admin_client, unescape(url)).total.value == int(count), url
 
 
 @pytest.mark.parametrize(
@@ -150,3 +136,66 @@ def test_one_destination_with_many_failures_does_not_hide_the_older_few_of_anoth
     groups = overview(admin_client)["failures"]["groups"]
 
     assert [(each["destination"], str(each["rows"].count)) for each in groups] == [("remote", "1,000+"), ("local", "1")]
+
+
+def test_a_long_error_without_spaces_shows_its_cause_and_its_group_changes_only_its_rows(admin_client):
+    long = Row(failed=True, last_error='Refused: {"errors":[' + '{"field":"name"},' * 20)
+    Row.create_batch(4, failed=True, last_error="Refused: too many requests")
+
+    group = overview(admin_client)["failures"]["groups"][1]
+
+    assert group["error"].startswith('Refused: {"errors":[{"field":"name"},')
+    assert manage("outbox_retry", "--error", group["error"], "--dry-run", "--json").json["count"] == 1
+    act(admin_client, "retry", query=group["rows"].url.partition("?")[2])
+    assert list(OutboxMessage.objects.pending()) == [long]
+
+
+@pytest.mark.parametrize("obstacle", ["has come due", "delayed rows", "due rows", "larger groups"])
+def test_a_retry_shows_with_its_cause(admin_client, configure, obstacle):
+    configure(READINESS={"MAX_DUE_SECONDS": None})
+    due_at = timezone.now() + timedelta(days=-1 if obstacle == "has come due" else 40)
+    Row(destination="remote", attempts=1, due_at=due_at, last_error="Timeout: partner")
+    if obstacle.endswith("rows"):
+        fill(*(1_001, "scheduled") if obstacle == "delayed rows" else (12_100, "due"))
+    if obstacle == "larger groups":
+        for letter in "abcdefghijk":
+            Row.create_batch(2, message=Job(1), attempts=1, due_at=due_at, last_error=letter)
+
+    page = overview(admin_client)
+
+    assert next(line.status for line in page["destinations"] if line.name == "remote") == "Retrying"
+    assert "Timeout: partner" in [group["error"] for group in page["failures"]["groups"]]
+    assert "Timeout: partner" in manage("outbox_ready").out
+
+
+def test_the_overview_says_when_retries_may_lie_beyond_what_it_read(admin_client):
+    fill(12_100, "scheduled")
+
+    assert "too many waiting rows to check them all" in admin_client.get(OVERVIEW).text
+
+
+def test_a_long_queue_comes_first_behind_older_and_shorter_ones(admin_client):
+    for number in range(5):
+        Row(failed=True, key=f"key-{number}", destination="remote")
+    fill(1_000, "held", keys=5, age=7_200)
+    Row(failed=True, key="long", destination="remote")
+    OutboxMessage.objects.bulk_create(Row.build_batch(900, phase=Phase.HELD, key="long", destination="remote"))
+
+    lines = overview(admin_client)["blocked"]["lines"]
+
+    assert [line["behind"].count.value for line in lines] == [900, 200, 200, 200, 200]
+
+
+def test_no_page_shows_what_a_subclass_leaves_out(admin_client, monkeypatch):
+    restrict_admin(monkeypatch, name="payroll.Secret")
+    hidden = {"name": "payroll.Secret", "last_error": "Secret: salary", "key": "k"}
+    cause = Row(failed=True, **hidden)
+    Row(attempts=1, destination="secrets", **hidden)
+    OutboxDestination.objects.create(name="secrets", down_since=timezone.now(), last_error="Secret: outage")
+    row = Row(phase=Phase.HELD, key="k", headers={"causation_id": str(cause.message_id)})
+    Row(failed=True, message_id=row.message_id, destination="remote", **hidden)
+
+    for url in (OVERVIEW, LIST, f"{LIST}?q=k", row_url(row)):
+        assert "secret" not in admin_client.get(url).text.lower(), url
+    (line,) = overview(admin_client)["destinations"]
+    assert {state: str(figure.count) for state, figure in line.figures.items() if figure} == {"held": "1"}

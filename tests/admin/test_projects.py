@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from html import unescape
 
 import pytest
 from django.db import OperationalError, connections
@@ -114,3 +115,16 @@ def test_a_project_without_the_admin_never_imports_it():
     )
 
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+
+
+def test_close_returns_to_the_list_of_a_second_database(admin_client, configure):
+    configure(DATABASES=["default", "other"])
+    Row.build(failed=True).save(using="other")
+
+    def follow(page, link):
+        return admin_client.get(unescape(re.search(link, page.text)[1]))
+
+    row_page = follow(admin_client.get(f"{LIST}?database=other&state=failed"), r'href="([^"]+/change/[^"]*)"')
+    back = follow(row_page, r'href="([^"]+)"[^>]*>Close<').context["cl"]
+
+    assert (back.problem, back.params, len(back.result_list)) == ("", {"database": "other", "state": "failed"}, 1)
