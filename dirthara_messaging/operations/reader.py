@@ -130,7 +130,7 @@ class Reader:
         return found
 
     def _sources(self, selection: Selection) -> Iterator[tuple[Q, Sequence[IndexRange]]]:
-        """Ranges, with a condition that holds for just their rows."""
+        """Groups of ranges, each with a condition that keeps its rows out of the later groups."""
         if is_ordered_by_time(selection):
             yield Q(), [IndexRange.of_times(self.store, each) for each in dict.fromkeys(self._times(selection))]
         elif not _is_exact_search(selection):

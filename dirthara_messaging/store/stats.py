@@ -14,7 +14,7 @@ from .together import Query, rows_of_each, value_of_each
 
 ANY_ROW: Query = ("TRUE", ())
 # How many of the oldest rows are searched for stranded rows, and for examples of unknown names.
-FRONT_ROWS = 2_000
+SAMPLE_ROWS = 2_000
 _SKIP_ROWS = 1_000
 
 
@@ -33,7 +33,7 @@ def destinations_of(store: Store, lane: int) -> list[str]:
 
 
 def _skip_through(store: Store, source: str, likely: Collection[str]) -> list[str]:
-    """Read a little of an index and skip the rest of the last destination seen, where DISTINCT would read it all."""
+    """The destinations in an index. DISTINCT would read all of it, so this jumps past each long run of one name."""
     after = f"SELECT destination FROM {source} AND destination > %s ORDER BY destination"
     found: list[str] = []
     following: dict[str, str | None] = {}
@@ -56,7 +56,7 @@ def _skip_through(store: Store, source: str, likely: Collection[str]) -> list[st
 
 
 class DueRange(NamedTuple):
-    """Neighbours in the due index: one phase of one destination, with `due_at` after one time and until another."""
+    """A range of the due index: one phase of one destination, with `due_at` after one time and until another."""
 
     phase: Phase
     destination: str
@@ -134,13 +134,13 @@ def names_out_of_scope(store: Store, scope: Scope) -> list[str]:
 
 
 def names_out_of_scopes(store: Store, scopes: Sequence[Scope]) -> dict[str, list[str]]:
-    """By destination, a few of the names and versions among the oldest rows that its scope leaves to newer code."""
+    """By destination, a few names and versions that this process does not know, from among the oldest rows."""
 
     def query(scope: Scope) -> Query:
         source, params = DueRange(Phase.READY, scope.destination).rows(store)
-        front = f"SELECT name, version {source} ORDER BY due_at LIMIT {FRONT_ROWS}"
+        oldest = f"SELECT name, version {source} ORDER BY due_at LIMIT {SAMPLE_ROWS}"
         return (
-            f"SELECT DISTINCT name, version FROM ({front}) front WHERE NOT (TRUE{scope.condition}) LIMIT 5",
+            f"SELECT DISTINCT name, version FROM ({oldest}) oldest WHERE NOT (TRUE{scope.condition}) LIMIT 5",
             [*params, *scope.params],
         )
 

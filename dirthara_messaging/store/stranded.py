@@ -11,7 +11,7 @@ from datetime import datetime
 from ..schema import LANE_INDEX, Phase
 from .due import Position, having_rows
 from .ordering import LANE, held_rows, read_heads, select_heads, wake, wake_heads
-from .stats import FRONT_ROWS, reading
+from .stats import SAMPLE_ROWS, reading
 from .store import Store
 from .together import Query, rows_of_each, value_of_each
 
@@ -121,7 +121,7 @@ def having_stranded_rows(store: Store, destinations: Sequence[str]) -> set[str]:
 
 def _oldest_held_lanes(store: Store, destination: str) -> Query:
     source, params = held_rows(store, destination)
-    oldest = f"SELECT {LANE} AS lane {source} ORDER BY due_at LIMIT {FRONT_ROWS}"
+    oldest = f"SELECT {LANE} AS lane {source} ORDER BY due_at LIMIT {SAMPLE_ROWS}"
     return f"SELECT DISTINCT lane FROM ({oldest}) oldest LIMIT {_LANES_PER_READ}", params
 
 

@@ -13,6 +13,7 @@ from django.utils import timezone
 from dirthara_messaging import urls
 from dirthara_messaging.models import OutboxDestination, OutboxMessage
 from dirthara_messaging.operations import readiness
+from dirthara_messaging.operations.reader import SEARCH_LIMIT
 from dirthara_messaging.schema import Phase
 from dirthara_messaging.store import stats
 from dirthara_messaging.testing.factories import OutboxMessageFactory
@@ -246,7 +247,8 @@ def test_its_cost_does_not_grow_with_the_table(transactional_db, shape):
         assert readiness.check_readiness().overviews
         return time.perf_counter() - started
 
-    fill(5_000, shape)
+    # As many as the probe ever reads.
+    fill(SEARCH_LIMIT, shape)
     small = min(seconds() for _ in range(15))
     fill(int(os.environ.get("TEST_BIG_TABLE", 200_000)), shape)
     large = min(seconds() for _ in range(15))
