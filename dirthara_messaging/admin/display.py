@@ -51,7 +51,7 @@ def badge(row: Row) -> SafeString:
 
 
 def error_of(row: Row) -> str:
-    """An error that a later attempt overcame is left to the row's own page."""
+    """Lists show no error for a row that was delivered in the end. The row's own page still does."""
     return "" if row.delivered_at else printable(summary(row.error_start))
 
 
