@@ -1,3 +1,4 @@
+import logging
 import shlex
 import sys
 import time
@@ -14,7 +15,7 @@ from dirthara_messaging.models import OutboxMessage
 from dirthara_messaging.text import printable
 
 from ...messages import PlaceOrder, RecentOrders
-from ...services import GREYLISTING_DOMAIN, CardDeclined
+from ...services import GREYLISTING_DOMAIN, CardDeclined, MailDeferred
 
 TIMEOUT_SECONDS = 30
 
@@ -74,10 +75,12 @@ class Command(MessagingCommand):
 
     def dispatch(self, rows: QuerySet[OutboxMessage]) -> None:
         """--once takes what is due and exits, and a retry comes due about a second later."""
+        # The mail that is meant to fail would log a traceback. Any other error still does.
+        logger = logging.getLogger("dirthara_messaging")
+        logger.addFilter(lambda record: MailDeferred.__name__ not in record.getMessage())
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while True:
             try:
-                # Quietly, or the handler that is meant to fail would log its traceback.
                 call_command("outbox_dispatch", "--once", verbosity=0)
             except CommandError as error:
                 self.stdout.write(f"   {error}")
