@@ -359,6 +359,11 @@ def action_form(model_admin: Any) -> Any:
     return model_admin.action_form()
 
 
+def change_list_query(request: Any) -> str | None:
+    """On a row's page, the query string of the change list that led there, so that a link can lead back."""
+    return request.GET.get("_changelist_filters")  # type: ignore[no-any-return]
+
+
 def quote_object_id(object_id: str) -> str:
     """Escape it as the admin's addresses do. Its views undo that before they call get_object()."""
     from django.contrib.admin.utils import quote

@@ -25,7 +25,7 @@ from django.db.models.signals import post_save
 from django.dispatch import Signal
 from django.http import HttpResponse
 from django.test import override_settings
-from django.urls import path
+from django.urls import path, resolve, reverse
 
 from dirthara_messaging import compat
 from dirthara_messaging.models import OutboxMessage
@@ -339,6 +339,13 @@ def test_the_admins_form_and_addresses():
     assert compat.ACTION_CHECKBOX_NAME == helpers.ACTION_CHECKBOX_NAME
     assert set(compat.action_form(admin.ModelAdmin(Effect, admin.site)).fields) == {"action", "select_across"}
     assert (compat.quote_object_id("a_b:7"), compat.unquote_object_id("a_5Fb_3A7")) == ("a_5Fb_3A7", "a_b:7")
+
+
+def test_a_rows_page_is_told_the_query_of_its_list(rf):
+    request = rf.get("/", {"state": "failed"})
+    request.resolver_match = resolve(reverse("admin:dirthara_messaging_outboxmessage_changelist"))
+    passed_on = admin.ModelAdmin(OutboxMessage, admin.site).get_preserved_filters(request)
+    assert compat.change_list_query(rf.get(f"/?{passed_on}")) == "state=failed"
 
 
 def test_a_finished_pattern_calls_its_decorated_view():

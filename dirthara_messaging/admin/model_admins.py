@@ -170,7 +170,7 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
             links = Links(self.admin_site.name, reader.alias)
             context |= detail.describe(reader, links, row, with_contents=self.has_view_payload_permission(request))
         # Django's add_preserved_filters cannot add to an address that already names a database.
-        came_from = request.GET.get("_changelist_filters")
+        came_from = compat.change_list_query(request)
         context["close_url"] = links.rows_by_query(came_from) if came_from else links.rows()
         context |= self.shared_context(request) | {"title": printable(row.name), "subtitle": None}
         return super().render_change_form(request, context, *args, **kwargs)
