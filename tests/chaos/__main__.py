@@ -36,12 +36,13 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="dirthara-chaos-"))
     with SERVERS.get(options.database, nullcontext)() as server:
-        configuration.set_up(server.url if server else f"sqlite:///{folder}/database", folder, options.isolation)
+        hangs = options.kills // 20 if options.hangs is None else options.hangs
+        url = server.url if server else f"sqlite:///{folder}/database"
+        configuration.set_up(url, folder, options.isolation, has_hangs=hangs > 0)
         from .conductor import Conductor  # It needs the models.
 
         conductor = Conductor(server, folder, options.seed, SABOTAGES.get(options.sabotage))
         pauses = options.kills // 4 if options.pauses is None else options.pauses
-        hangs = options.kills // 20 if options.hangs is None else options.hangs
         started = time.monotonic()
         history = conductor.run(options.messages, options.kills, pauses, hangs)
         seconds = time.monotonic() - started

@@ -3,11 +3,11 @@ import environ
 from django.conf import settings
 
 LEASE_SECONDS = 1
-# Of the local handler.
+# Of the local handler, in a run with hangs.
 SEND_TIMEOUT = 4
 
 
-def set_up(url, folder, isolation):
+def set_up(url, folder, isolation, has_hangs):
     database = environ.Env.db_url_config(url)
     if "sqlite" in url:
         database["OPTIONS"] = {"init_command": "PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF"}
@@ -33,7 +33,7 @@ def set_up(url, folder, isolation):
                 f"{__package__}.messages.Parcel": "pipelined",
             },
             "DESTINATIONS": {
-                "local": {"SEND_TIMEOUT": SEND_TIMEOUT},
+                "local": {"SEND_TIMEOUT": SEND_TIMEOUT} if has_hangs else {},
                 "single": remote("Single"),
                 "pipelined": remote("Pipelined", RETENTION_SECONDS=0, CONCURRENCY=1),
             },
