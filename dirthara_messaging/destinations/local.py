@@ -108,7 +108,9 @@ def _raise_lost_connection(store: Store, error: BaseException, longest_pause: fl
     """A handler that outlasted a server's timeout has failed. Any other loss is most likely not the row's fault."""
     timeouts = []
     with suppress(Error):
-        timeouts = store.dialect.session_timeouts(store.connection)
+        # The longest is the dispatcher's own, which only a frozen process reaches.
+        ours = store.handler_seconds or float("inf")
+        timeouts = [each for each in store.dialect.session_timeouts(store.connection) if each.seconds < ours]
     if passed := [each for each in timeouts if each.seconds <= (longest_pause if each.is_for_idling else duration)]:
         names = " or ".join(f"{each.name} ({each.seconds:g} s)" for each in passed)
         raise ConnectionLost(

@@ -96,24 +96,12 @@ def test_a_task_that_stops_the_loop_strands_no_handler():
     assert (rows.delivered().count(), rows.failed().count()) == (2, 1)
 
 
-def session_timeout():
-    """The OPTIONS by which the server ends a transaction that is idle for a second, and the setting's name."""
-    if connection.vendor == "postgresql":
-        return {"options": "-c idle_in_transaction_session_timeout=1000"}, "idle_in_transaction_session_timeout"
-    if connection.mysql_is_mariadb:
-        return {"init_command": "SET idle_transaction_timeout = 1"}, "idle_transaction_timeout"
-    return {}, "wait_timeout"
-
-
-@pytest.mark.only_on("postgresql", "mysql")
-def test_a_handler_that_outlasts_a_servers_timeout_spends_one_attempt_and_the_error_names_it():
-    mails, (options, name) = [], session_timeout()
+def outlast_a_second(options):
+    """Run a handler that sends a mail after a pause, between two others. Returns the mails."""
+    mails = []
 
     @message_handler
     def handle(task: Task):
-        if not options:
-            # MySQL has no other, and the dispatcher raises this one for its own sessions.
-            Store(connection).run("SET SESSION wait_timeout = 1")
         Effect.objects.create(number=-1)
         time.sleep(2.2)
         mails.append(task)
@@ -121,9 +109,25 @@ def test_a_handler_that_outlasts_a_servers_timeout_spends_one_attempt_and_the_er
     commit([Job(0), Job(1), Task(), Job(2)])
     with default_database(OPTIONS=options):
         dispatch()
+    return mails
+
+
+@pytest.mark.only_on("postgresql", "mysql")
+def test_a_handler_that_outlasts_a_servers_timeout_runs_once_and_an_error_names_the_timeout():
+    if connection.vendor == "postgresql":
+        name, options = "idle_in_transaction_session_timeout", {"options": "-c idle_in_transaction_session_timeout=1s"}
+    elif connection.mysql_is_mariadb:
+        name, options = "idle_transaction_timeout", {"init_command": "SET idle_transaction_timeout = 1"}
+    else:
+        # MySQL has only this one, and the dispatcher raises it for its own sessions.
+        assert len(outlast_a_second({"init_command": "SET wait_timeout = 1"})) == 1
+        assert effects() == [0, 1, -1, 2]
+        return
+
+    assert len(outlast_a_second(options)) == 1
 
     row = rows.failed().get()
-    assert (len(mails), row.attempts, effects()) == (1, 1, [0, 1, 2])
+    assert (row.attempts, effects()) == (1, [0, 1, 2])
     assert f"outlasted the database's {name}" in row.last_error.partition("\n")[0]
 
 
