@@ -9,7 +9,7 @@ from typing import Any
 from django.db import Error
 
 from .. import compat
-from ..store.wakeup import CHANNEL, QUIET_SECONDS
+from ..store.wakeup import CHANNEL, QUIET_SECONDS, start_listening
 from .database import Database
 from .polling import poll
 from .worker_group import WorkerGroup
@@ -27,18 +27,14 @@ def listen(database: Database, groups: Mapping[str, WorkerGroup]) -> None:
         try:
             # Each round repeats the LISTEN under the watchdog, which finds a connection that died silently.
             with database.listening.borrow() as store:
-                driver = compat.driver_of(store.connection)
-                if driver.info.backend_pid != store.column("SELECT pg_backend_pid()")[0]:
-                    # A pooler would hand our LISTEN on to the project's other clients.
+                if not start_listening(store):
                     logger.info('The database "%s" is behind a pooler, so it is polled.', database.alias)
                     break
-                for channel in QUIET_SECONDS:
-                    store.run(f"LISTEN {channel}")
                 pooled.busy_since = None
                 # What was committed while nobody listened, or announced during those statements.
                 poll(database, list(groups.values()))
                 with compat.driver_errors(store.connection):
-                    _relay(driver, groups, database, seconds=30)
+                    _relay(compat.driver_of(store.connection), groups, database, seconds=30)
         except Error as error:
             stopping.wait(max(0.5, database.failed(error)))
     pooled.close()

@@ -64,3 +64,12 @@ def notify(store: Store, destinations: Iterable[str], channel: str = CHANNEL) ->
             cursor.execute("SELECT " + ", ".join([f"pg_notify('{channel}', %s)"] * len(names)), names)
     except Exception as error:
         logger.warning("Could not wake the dispatchers (%s); they will poll.", type(error).__name__)
+
+
+def start_listening(store: Store) -> bool:
+    """False behind a pooler, which would hand our LISTEN on to the project's other clients."""
+    if compat.driver_of(store.connection).info.backend_pid != store.column("SELECT pg_backend_pid()")[0]:
+        return False
+    for channel in QUIET_SECONDS:
+        store.run(f"LISTEN {channel}")
+    return True

@@ -24,7 +24,7 @@ pytestmark = [pytest.mark.service("browser"), pytest.mark.urls("tests.admin.urls
 KEYS, EACH = 500, 3
 
 
-def test_a_handler_fails_500_keys_and_one_action_mends_them_in_order(
+def test_a_handler_fails_500_keys_and_one_action_fixes_them_in_order(
     page, live_server, admin_user, configure, spawn, tmp_path
 ):
     configure(RETRY_SCHEDULE=[0], POLL_SECONDS=0.05)
@@ -65,7 +65,7 @@ def test_a_handler_fails_500_keys_and_one_action_mends_them_in_order(
     page.locator(".outbox-blocked").get_by_role("link", name="testapp.Job").first.click()
     expect(page.locator("#last-error")).to_contain_text("in do_job")
 
-    # The handler is mended, and one action retries them all.
+    # The handler is fixed, and one action retries them all.
     fault.unlink()
     page.locator(".object-tools").get_by_role("link", name="Overview").click()
     page.get_by_role("button", name="Retry all").click()

@@ -29,7 +29,7 @@ from .project.models import KEYS, Deed, Effect, Entry, Key
 PUBLISHERS = DISPATCHERS = 3
 # Publishers wait while this many rows do, so that the messages meet the faults instead of a calm ending.
 MOST_BACKLOG = 2_000
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 class Stuck(Exception):
@@ -290,10 +290,10 @@ class Conductor:
         self._wait(what, lambda: condition() or self._keep_publishing())
 
     def _wait(self, what, condition):
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not condition():
             if time.monotonic() > deadline:
-                raise Stuck(f"Waited {PATIENCE_SECONDS} s for {what}.")
+                raise Stuck(f"Waited {TIMEOUT_SECONDS} s for {what}.")
             self._tick()
 
     def _backlog(self):

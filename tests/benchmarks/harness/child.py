@@ -11,7 +11,7 @@ from pathlib import Path
 from .arrivals import BenchmarkError
 
 ROOT = Path(__file__).parents[3]
-_PATIENCE_SECONDS = 1_200
+_TIMEOUT_SECONDS = 1_200
 
 
 class Child:
@@ -41,8 +41,8 @@ class Child:
         return self._pipe.poll(wait)
 
     def result(self):
-        if not self.is_done(_PATIENCE_SECONDS):
-            raise BenchmarkError(f"A process gave no answer in {_PATIENCE_SECONDS} s.")
+        if not self.is_done(_TIMEOUT_SECONDS):
+            raise BenchmarkError(f"A process gave no answer in {_TIMEOUT_SECONDS} s.")
         try:
             error, value = self._pipe.recv()
         except (EOFError, ConnectionError):
