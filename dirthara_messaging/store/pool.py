@@ -50,9 +50,10 @@ class PooledConnection:
                 self.store.run(sql)
 
     def _note_statement(self, execute: Callable[..., Any], *arguments: object) -> Any:
+        result = execute(*arguments)
         # A long transaction whose statements are answered is not silent.
         self.busy_since = self.busy_since and time.monotonic()
-        return execute(*arguments)
+        return result
 
     @contextmanager
     def use(self) -> Iterator[Store]:
