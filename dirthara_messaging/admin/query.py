@@ -6,6 +6,8 @@ from ..operations.selection import FILTERS, Selection
 from ..store.databases import outbox_aliases, require_outbox_alias
 
 PARAMETERS = ("database", *FILTERS)
+# A form also sends the fields that were left blank.
+_FORM_FIELDS = ("q", "since", "until")
 
 
 def read_database(query: QueryDict) -> str:
@@ -14,8 +16,7 @@ def read_database(query: QueryDict) -> str:
 
 
 def read_selection(query: QueryDict) -> Selection:
-    """A form also sends the fields that were left blank. Only a key can consist of spaces."""
     typed = {
-        name: [text for text in query.getlist(name) if (text if name == "key" else text.strip())] for name in FILTERS
+        name: [text for text in query.getlist(name) if text.strip() or name not in _FORM_FIELDS] for name in FILTERS
     }
     return Selection.parse(typed, [read_database(query)])

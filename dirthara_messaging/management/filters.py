@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from django.core.management.base import CommandParser
 
-from ..exceptions import InvalidOption
 from ..operations.selection import Selection
 from ..store.states import State
 from .output import OperatorCommand
@@ -37,11 +36,6 @@ def add_filter_arguments(parser: CommandParser) -> None:
 
 
 def read_filters(command: OperatorCommand, aliases: Sequence[str]) -> Selection:
-    # A script's unset variable must not widen the choice to every row.
-    for name in ("ids", *_REPEATABLE):
-        if any(not (text if name == "key" else text.strip(", \t\r\n")) for text in command.listed(name)):
-            label = "An id" if name == "ids" else _option(name)
-            raise InvalidOption(f"{label} is empty. Give it a value, or leave it out.")
     typed = {name: command.listed(name) for name in (*_REPEATABLE, *_TIMES)}
     typed["id"] += command.listed("ids")
     return Selection.parse(typed, aliases)

@@ -63,7 +63,11 @@ class Selection:
         given = {name: typed.get(name, ()) for name in FILTERS}
         if any("\0" in text for texts in given.values() for text in texts):
             raise InvalidOption("Null characters are not allowed in a filter.")
-        if any(len(text) > SUMMARY_LENGTH + len(CUT) for text in given["error_group"]):
+        # A script's unset variable must not widen the choice to every row. Only a key can consist of spaces.
+        for name, texts in given.items():
+            if any(not (text if name in ("key", "q") else text.strip(", \t\r\n")) for text in texts):
+                raise InvalidOption(f'The filter "{name}" is empty. Give it a value, or leave it out.')
+        if any(len(text.strip()) > SUMMARY_LENGTH + len(CUT) for text in given["error_group"]):
             raise InvalidOption("No error group has so long a text. Copy it from the overview or from outbox_ready.")
         last = {name: texts[-1] for name, texts in given.items() if texts}
         since, until = parsing.parse_period(last.get("since"), last.get("until"))
@@ -75,7 +79,7 @@ class Selection:
             names=list(dict.fromkeys(name for text in given["name"] for name in parsing.parse_name(text))),
             keys=given["key"],
             correlation_ids=given["correlation_id"],
-            errors=given["error"],
+            errors=[text.strip() for text in given["error"]],
             error_groups=given["error_group"],
             search=last.get("q", ""),
             since=since,
@@ -170,14 +174,16 @@ def _in_chain(correlation_ids: Sequence[str]) -> Q:
 
 
 def _in_group(text: str) -> Q:
-    return Q(Regex(ERROR_START, group_regex(text)))
+    """Spaces around the text may be part of it or an accident."""
+    return _any(Q(Regex(ERROR_START, group_regex(each))) for each in dict.fromkeys([text, text.strip()]))
 
 
 def _with_error(text: str) -> Q:
     """A group's text may be pasted here, so the marks that it adds are not searched for."""
-    return Q(*map(_containing, (text.removesuffix(CUT) or text).split(VARIES)))
+    return Q(*map(_containing, list(filter(None, text.removesuffix(CUT).split(VARIES))) or [text]))
 
 
 def _containing(text: str) -> Q:
     # On MySQL icontains follows the column's exact collation, and SQLite lowers ASCII alone.
-    return Q(last_error__icontains=text) | Q(Contains(Lower("last_error"), text.lower()))
+    found = Q(last_error__icontains=text) | Q(Contains(Lower("last_error"), text.lower()))
+    return found if text.isascii() else found | Q(last_error__iregex=re.escape(text))

@@ -70,9 +70,9 @@ def test_each_filter_chooses_its_rows(options):
     [
         ([], "Say what to"),
         (["12"], '"12" is no message id'),
-        (["", "--all"], "An id is empty"),
-        (["--key", "", "--all"], "--key is empty"),
-        (["--since", "", "--all"], "is no time"),
+        (["", "--all"], '"id" is empty'),
+        (["--key", "", "--all"], '"key" is empty'),
+        (["--since", "", "--all"], '"since" is empty'),
         (["--destination", "remot"], 'Did you mean "remote"?'),
         (["--since", "03/01/2026"], "Put the year first"),
         (["--since", "1h", "--until", "2h"], "Swap them"),

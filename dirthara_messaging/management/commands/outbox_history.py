@@ -4,7 +4,7 @@ from django.core.management.base import CommandParser
 
 from ...conf import values
 from ...operations import history
-from ...operations.parsing import parse_id
+from ...operations.parsing import parse_ids
 from ..base import argument
 from ..output import OperatorCommand, local_time, table
 
@@ -26,7 +26,7 @@ class Command(OperatorCommand):
         parser.add_argument("--rows", action="store_true", help="Give each row a line, with its message id.")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        limit, ids = options["limit"], [parse_id(text) for text in self.listed("id")]
+        limit, ids = options["limit"], parse_ids(self.listed("id"))
         found = [
             (alias, entry) for alias in self.migrated_aliases() for entry in history.read(alias, limit, message_ids=ids)
         ]
