@@ -82,7 +82,7 @@ class Batch:
     def record(self, index: int, error: BaseException | None) -> None:
         """None is success."""
         with self._lock:
-            self.answered += not isinstance(error, StopBatch | TransportUnavailable)
+            self.answered += error is None or not isinstance(error, StopBatch | TransportUnavailable)
             if error is None:
                 self.delivered.append(index)
             elif isinstance(error, HookFailed):

@@ -4,11 +4,13 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from dirthara_messaging import prometheus
 from dirthara_messaging.operations.readiness import CHECKS
+from dirthara_messaging.testing.factories import OutboxMessageFactory
 from tests.docs.following import BLOCK
 from tests.support.processes import ROOT, child_environment
 
@@ -45,7 +47,19 @@ def test_the_liveness_command_passes_for_a_fresh_file_only(tmp_path):
 
 def test_the_code_runs_and_metrics_register_before_the_apps_are_ready():
     blocks = [text for language, text in BLOCK.findall(OBSERVABILITY + OPERATING) if language == "python"]
-    *early, urls = blocks
+    # The last acts on rows, and has the test below.
+    *early, urls, _ = blocks
     script = "\n".join([*early, "register_metrics()", "import django; django.setup()", urls])
 
     subprocess.run([sys.executable, "-c", script], env=child_environment(), check=True)
+
+
+@pytest.mark.django_db
+def test_the_example_of_an_action_retries_its_rows():
+    *_, example = (text for language, text in BLOCK.findall(OPERATING) if language == "python")
+    OutboxMessageFactory(failed=True, destination="billing")
+    names = {"request": SimpleNamespace(user="operator")}
+
+    exec(example, names)
+
+    assert names["count"] == 1
