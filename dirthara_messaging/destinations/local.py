@@ -18,7 +18,7 @@ from ..store.claim import Claim
 from ..store.conflicts import rerun_on_conflict
 from ..store.due import Scope
 from ..store.guard import TransactionGuard
-from ..store.settle import acknowledge, lock_row
+from ..store.settle import acknowledge, is_runnable, lock_row
 from .base import Destination
 from .batch import Batch, HookFailed, Interrupted, StopBatch
 
@@ -26,6 +26,10 @@ from .batch import Batch, HookFailed, Interrupted, StopBatch
 CONFLICT_RERUNS = 8
 
 UNKNOWN_NAME_REMEDY = "Deploy the code that handles them, list an old name in its class's ALIASES, or discard them."
+_CHANGED_OWN_ROW = (
+    "The handler deleted or changed its own outbox row, or replayed an earlier row of its key, so it was rolled back."
+    " Leave those rows out, or do it in transaction.on_commit()."
+)
 
 
 class LocalDestination(Destination):
@@ -86,6 +90,10 @@ class LocalDestination(Destination):
                 if not acknowledge(store, claim, row_id, address):
                     raise StopBatch
         except StopBatch:
+            with suppress(Error):
+                if session is not None and is_runnable(store, claim, row_id):
+                    # The rollback has given the row back to us. Releasing it would run the handler again without end.
+                    raise InvalidHandler(_CHANGED_OWN_ROW) from None
             raise
         except BaseException as error:
             if committed:

@@ -98,6 +98,10 @@ def acknowledge(store: Store, claim: Claim, row_id: int, address: str = "") -> b
     return store.run(f"UPDATE {MESSAGE_TABLE} SET {change} WHERE {_runnable(store, claim, row_id)}{address}") == 1
 
 
+def is_runnable(store: Store, claim: Claim, row_id: int) -> bool:
+    return bool(store.rows(f"SELECT 1 FROM {MESSAGE_TABLE} WHERE {_runnable(store, claim, row_id)}"))
+
+
 def _runnable(store: Store, claim: Claim, row_id: int) -> str:
     condition = f"id = {row_id} AND lease_token = {claim.token} AND delivered_at IS NULL AND {_NOT_TAKEN_BACK}"
     # The statement locks the row, and a host that vanishes now must not keep it.

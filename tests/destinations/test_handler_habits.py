@@ -15,7 +15,7 @@ from asgiref.sync import async_to_sync
 from django.core.management import call_command
 from django.db import OperationalError, connection, connections, transaction
 
-from dirthara_messaging import message_handler, signals
+from dirthara_messaging import message_handler, operations, signals
 from dirthara_messaging.models import OutboxDestination
 from dirthara_messaging.registry.event_loop import finish
 from dirthara_messaging.store import Store
@@ -187,6 +187,23 @@ def test_a_hook_that_raises_costs_no_rerun_and_holds_up_no_key(caplog, hook):
     assert len(signalled) == 6
     (logged,) = [record for record in caplog.records if record.levelno >= logging.WARNING]
     assert (logged.levelname, "the handler had committed" in logged.getMessage()) == ("ERROR", True)
+
+
+@pytest.mark.parametrize("change", [lambda: rows.all().delete(), lambda: operations.replay(rows.all())])
+def test_a_handler_that_changes_its_own_row_fails_and_does_not_run_without_end(change):
+    runs = []
+
+    @message_handler
+    def handle(task: Task):
+        runs.append(task)
+        assert len(runs) == 1
+        change()
+
+    commit([Job(1), Task()], key="k")
+    dispatch()
+
+    assert (len(runs), effects(), rows.delivered().count()) == (1, [1], 1)
+    assert "its own outbox row" in rows.failed().get().last_error
 
 
 class Heavy:
