@@ -134,6 +134,7 @@ class Machine(RuleBasedStateMachine):
     def acknowledge(self, data):
         claim = self._some_claim(data)
         assert acknowledge(self.store, claim, claim.ids[0]) == self.model.acknowledge(claim.token, claim.ids[0])
+        self._wake_stranded_rows()
 
     @with_claims
     @rule(data=st.data())
@@ -147,8 +148,12 @@ class Machine(RuleBasedStateMachine):
         # The second more covers a clock that ticks in milliseconds.
         repair.pass_time(self.store, seconds + 1)
         self.model.now += seconds
-        if any(row.state == "delivered" and row.token is not None for row in self.model.rows.values()):
-            # Its dispatcher may never settle it, and so never wake the next row of its key.
+        self._wake_stranded_rows()
+
+    def _wake_stranded_rows(self):
+        """A dispatcher whose lease has ended may never settle, and so never wake a delivered row's successor."""
+        model = self.model
+        if any(row.state == "delivered" and row.token and not model.is_leased(row) for row in model.rows.values()):
             StrandedRows(["remote"], self.store.lend).wake()
 
     @precondition(lambda machine: machine.model.rows)
