@@ -184,6 +184,9 @@ def _with_error(text: str) -> Q:
 
 
 def _containing(text: str) -> Q:
-    # On MySQL icontains follows the column's exact collation, and SQLite lowers ASCII alone.
-    found = Q(last_error__icontains=text) | Q(Contains(Lower("last_error"), text.lower()))
-    return found if text.isascii() else found | Q(last_error__iregex=re.escape(text))
+    if text.isascii():
+        # On MySQL icontains follows the column's exact collation.
+        return Q(Contains(Lower("last_error"), text.lower()))
+    # SQLite, and PostgreSQL in the C locale, know the case of ASCII letters alone.
+    spellings = (sorted({char, char.lower(), char.upper()}) for char in text)
+    return Q(last_error__regex="".join(f"({'|'.join(map(re.escape, each))})" for each in spellings))
