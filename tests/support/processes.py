@@ -52,6 +52,11 @@ class Process(subprocess.Popen):
             assert text in self.output, self.output
         return self
 
+    def pause(self):
+        """Its other threads run on for a moment after the signal, so wait until all have stopped."""
+        self.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOWAIT)
+
     def stop(self, timeout=15):
         self.send_signal(signal.SIGTERM)
         return self.wait(timeout)
