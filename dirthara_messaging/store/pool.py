@@ -14,10 +14,7 @@ from django.db.backends.signals import connection_created
 from .. import compat
 from . import Store
 from .dialects import Connection
-
-# SQLite's waiting writers look for the lock every 100 ms and give up after 5 s, so they are left such a gap.
-_WRITER_GAP_SECONDS = 0.11
-_WRITER_TURN_SECONDS = 1.5
+from .writer_gaps import WriterGaps
 
 
 class PooledConnection:
@@ -41,6 +38,8 @@ class PooledConnection:
         connection_created.connect(self._prepare)
         if not self.for_handlers:
             compat.execute_wrappers(connection).append(self._note_statement)
+        if self.store.dialect.has_one_writer:
+            compat.execute_wrappers(connection).append(WriterGaps())
 
     def _prepare(self, connection: Connection, **_: object) -> None:
         """Also after a handler's on_commit hook has closed the connection, and Django has opened it again."""
@@ -96,7 +95,6 @@ class Pool:
         self._waiting: deque[SimpleQueue[PooledConnection]] = deque()
         self._lock = threading.Lock()
         self._borrowed = threading.local()
-        self._turn_began = self._returned_at = 0.0
 
     @contextmanager
     def borrow(self) -> Iterator[Store]:
@@ -105,8 +103,6 @@ class Pool:
             return
         pooled = self._take()
         try:
-            if pooled.store.dialect.has_one_writer:
-                self._let_other_writers_in()
             with pooled.use() as self._borrowed.store:
                 yield pooled.store
         except Error as error:
@@ -134,16 +130,7 @@ class Pool:
 
     def _give_back(self, pooled: PooledConnection) -> None:
         with self._lock:
-            self._returned_at = time.monotonic()
             if self._waiting:
                 self._waiting.popleft().put(pooled)
             else:
                 self._free.append(pooled)
-
-    def _let_other_writers_in(self) -> None:
-        now = time.monotonic()
-        if now - self._returned_at >= _WRITER_GAP_SECONDS:
-            self._turn_began = now
-        elif now - self._turn_began > _WRITER_TURN_SECONDS:
-            time.sleep(_WRITER_GAP_SECONDS)
-            self._turn_began = time.monotonic()
