@@ -61,7 +61,7 @@ class Batch:
     # Keys whose later rows must stay unsent.
     blocked_keys: set[str] = field(default_factory=set)
     settlement: Settlement = field(default_factory=Settlement)
-    # The supervisor splits a batch while its worker sends.
+    # The supervisor splits a batch while its worker sends. A success takes no lock, which would slow a drain.
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -72,20 +72,22 @@ class Batch:
         return replace(self.claim, ids=[id_ for index, id_ in enumerate(self.claim.ids) if index not in excluded])
 
     def begin(self, rows: Sequence[int]) -> bool:
-        with self._lock:
-            now = time.monotonic()
-            if now >= self.valid_until or now >= self.deadline:
-                return False
-            self.in_flight = (now, rows)
-            return True
+        """This needs no lock. A batch is split only during a send, and only when it is past its deadline."""
+        now = time.monotonic()
+        if now >= self.valid_until or now >= self.deadline:
+            return False
+        self.in_flight = (now, rows)
+        return True
 
     def record(self, index: int, error: BaseException | None) -> None:
         """None is success."""
+        if error is None:
+            self.answered += 1
+            self.delivered.append(index)
+            return
         with self._lock:
-            self.answered += error is None or not isinstance(error, StopBatch | TransportUnavailable)
-            if error is None:
-                self.delivered.append(index)
-            elif isinstance(error, HookFailed):
+            self.answered += not isinstance(error, StopBatch | TransportUnavailable)
+            if isinstance(error, HookFailed):
                 self.delivered.append(index)
                 self.errors[index] = error.__cause__ or error
             elif not self.taken_over:
@@ -140,7 +142,8 @@ class Batch:
         part.excluded = frozenset(range(len(self.claim.ids))) - rows
         part.delivered = [index for index in self.delivered if index in rows]
         part.errors = {index: self.errors.pop(index) for index in list(self.errors) if index in rows}
-        self.delivered = [index for index in self.delivered if index not in rows]
+        # The send under way may append to this list at any moment, and its rows come last.
+        del self.delivered[: len(part.delivered)]
         self.excluded |= rows
         return part
 

@@ -62,7 +62,7 @@ def send_remotely(batch: Batch, transport: Transport) -> None:
         rows = [index for index in wave if envelopes[index].key not in batch.blocked_keys]
         if rows and batch.begin(rows):
             Context().run(_send_wave, batch, transport, rows, traced)
-    batch.in_flight = None
+            batch.in_flight = None
 
 
 def _waves(envelopes: Sequence[Envelope]) -> list[list[int]]:

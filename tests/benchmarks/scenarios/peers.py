@@ -102,7 +102,7 @@ def drain(bench, section):
     table = section.table("Drain to a no-op", "messages/s", rates, baseline=OURS, note=note)
     section.distances["drain"] = table.ratio(FLOOR, OURS)
     if PgQueuer.name in table.samples:
-        section.target("drain: against pgqueuer", table.ratio(OURS, PgQueuer.name), "at least", 2.5)
+        section.target("drain: against pgqueuer", table.ratio(OURS, PgQueuer.name), "at least", 3)
         section.target("drain: against pgqueuer, the aim", table.ratio(OURS, PgQueuer.name), "at least", 4)
     if best := max(_django_peers(table), key=table.median, default=None):
         section.target(f"drain: against the best Django peer, {best}", table.ratio(OURS, best), "at least", 25)
