@@ -23,6 +23,7 @@ class Envelope(msgspec.Struct, frozen=True, gc=False):
     created_at: datetime
     attempt: int = 1
     destination: str = ""
+    tenant: str | None = None
 
     def __repr__(self) -> str:
         # Error trackers record the repr of local variables, so it leaves out the payload and headers.
@@ -52,3 +53,8 @@ def derived_message_id(*parts: str) -> str:
     digest = hashlib.sha1(_NAMESPACE + name, usedforsecurity=False).hexdigest()
     variant = "89ab"[int(digest[16], 16) & 3]
     return f"{digest[:8]}-{digest[8:12]}-5{digest[13:16]}-{variant}{digest[17:20]}-{digest[20:32]}"
+
+
+def on_failed_id(row_id: int, message_id: str, number: int) -> str:
+    """The message id of the row that runs on_failed for a row's first, second or later failure."""
+    return derived_message_id("on_failed", str(row_id), message_id, str(number))

@@ -18,6 +18,8 @@ LOCAL = "local"
 PROJECTION_PREFIX = "projection:"
 SOURCE_PREFIX = "source:"
 NO_RECEIVER = "(no receiver)"
+# Ends the name of a row that runs a handler's on_failed.
+ON_FAILED_SUFFIX = " (on_failed)"
 
 MAX_DESTINATION_LENGTH = 150
 MAX_NAME_LENGTH = 200
@@ -25,6 +27,7 @@ MAX_WORKER_LENGTH = 100
 MAX_ACTOR_LENGTH = 254
 MAX_CORRELATION_LENGTH = 200
 MAX_KEY_LENGTH = 1_000
+MAX_TENANT_LENGTH = 100
 MAX_HEADER_BYTES = 16_384
 MAX_ERROR_LENGTH = 10_000
 MAX_NESTING = 64
@@ -47,6 +50,8 @@ def kind_in(destination: str) -> str:
     return next((each[:-1] for each in (PROJECTION_PREFIX, SOURCE_PREFIX) if destination.startswith(each)), "")
 
 
-def lane_of(key: str) -> int:
+def lane_of(key: str, tenant: str | None = None) -> int:
     """The key as a bigint, which no collation can fold. Two keys in one lane merely share an order."""
-    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest(), signed=True)
+    # No key holds a NUL, so a tenant's key never equals a key without a tenant.
+    text = key if tenant is None else f"{tenant}\0{key}"
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)

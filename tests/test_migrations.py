@@ -11,9 +11,9 @@ from tests.testapp.messages import Job
 
 
 def test_a_row_whose_handler_had_committed_when_its_dispatcher_died_becomes_delivered(transactional_db):
-    call_command("migrate", "dirthara_messaging", "0001", verbosity=0)
     committed = OutboxMessageFactory(message=Job(1), key="k", stale=True, delivered_at=timezone.now())
     OutboxMessageFactory(message=Job(2), key="k", phase=Phase.HELD)
+    call_command("migrate", "dirthara_messaging", "0001", verbosity=0)
 
     call_command("migrate", "dirthara_messaging", verbosity=0)
 

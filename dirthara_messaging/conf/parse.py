@@ -43,6 +43,8 @@ TOP: Readers = {
     "DEDUP_SECONDS": values.seconds(),
     "HISTORY_SECONDS": values.optional(values.seconds(60)),
     "MAX_CONNECTIONS": values.whole(4, 1_000),
+    "MIDDLEWARE": values.several(values.reference),
+    "TENANT": values.optional(values.reference),
 }
 ROUTE: Readers = {
     "TO": values.several(short_name),

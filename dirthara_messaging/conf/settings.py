@@ -106,6 +106,8 @@ class Settings:
     dedup_seconds: float = 604_800
     history_seconds: float | None = 7_776_000
     max_connections: int = 20
+    middleware: tuple[Reference, ...] = ()
+    tenant: Reference = None
 
 
 def url_password(value: object) -> str | None:

@@ -10,6 +10,7 @@ from django.db import Error
 from django.db.transaction import atomic
 
 from .. import compat, tracing
+from ..context import get_middleware, in_tenant
 from ..correlation import Cause, current_cause
 from ..envelope import Envelope
 from ..exceptions import ConnectionLost, InvalidHandler
@@ -60,7 +61,11 @@ class LocalDestination(Destination):
 
     def _deliver(self, store: Store, claim: Claim, traced: bool, index: int, envelope: Envelope) -> None:
         current_cause.set(Cause.of(envelope))
-        with tracing.delivery_span([envelope], local=True) if traced else nullcontext():
+        with (
+            tracing.delivery_span([envelope], local=True) if traced else nullcontext(),
+            in_tenant(envelope.tenant, store.connection),
+            get_middleware().around_handler(envelope),
+        ):
             transact = partial(self._transact, store, claim, claim.ids[index], envelope)
             rerun_on_conflict(store.connection, transact, times=CONFLICT_RERUNS, when=store.dialect.is_conflict)
 
@@ -85,6 +90,7 @@ class LocalDestination(Destination):
                 connection.on_commit(note_commit)
                 with guard:
                     session = compat.driver_of(connection)
+                    get_middleware().in_transaction(envelope)
                     self.handle(store, envelope)
                     guard.check()
                 if not acknowledge(store, claim, row_id, address):

@@ -44,6 +44,8 @@ class OutboxMessage(models.Model):
     name = ExactCharField(_("name"), max_length=schema.MAX_NAME_LENGTH)
     version = models.IntegerField(_("version"), db_default=1)
     key = ExactCharField(_("key"), max_length=schema.MAX_KEY_LENGTH, null=True, blank=True)
+    tenant = ExactCharField(_("tenant"), max_length=schema.MAX_TENANT_LENGTH, null=True, blank=True)
+    replace_key = ExactCharField(_("replace key"), max_length=schema.MAX_KEY_LENGTH, null=True, blank=True)
     correlation_id = ExactCharField(
         _("correlation id"), max_length=schema.MAX_CORRELATION_LENGTH, null=True, blank=True
     )
@@ -54,6 +56,8 @@ class OutboxMessage(models.Model):
     due_at = UTCDateTimeField(_("due at"), db_default=UTCNow())
     delivered_at = UTCDateTimeField(_("delivered at"), null=True, blank=True)
     attempts = models.IntegerField(_("attempts"), db_default=0)
+    # How many on_failed rows were written for this row.
+    compensations = models.IntegerField(null=True, blank=True)
 
     # The key's hash. `in_order` is true while the row has a place in that key's order.
     lane = models.BigIntegerField(null=True, blank=True)
@@ -86,6 +90,7 @@ class OutboxMessage(models.Model):
             ("send_now_outboxmessage", "Can send scheduled outbox messages now"),
             ("replay_outboxmessage", "Can replay delivered outbox messages"),
             ("discard_outboxmessage", "Can discard outbox messages"),
+            ("erase_outboxmessage", "Can erase the contents of outbox messages"),
             ("recover_outboxmessage", "Can recover stale claims"),
         ]
         constraints = [models.UniqueConstraint(fields=["message_id", "destination"], name="dirthara_outbox_once")]

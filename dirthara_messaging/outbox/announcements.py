@@ -75,5 +75,6 @@ class Announcement:
                 now,
                 0,
                 row.destination,
+                row.tenant,
             )
             message_published.send_robust(Envelope, envelope=envelope, using=self._alias)

@@ -11,6 +11,7 @@ from .. import tracing
 from ..codec.keys import Key, key_text
 from ..conf import DestinationSettings
 from ..conf.problems import suggest
+from ..context import current_tenant, get_middleware
 from ..envelope import derived_message_id, new_message_id
 from ..exceptions import ConfigurationError, InvalidOption, MessageTooLarge, OutboxDisabled, dotted
 from ..registry import Catalog, get_catalog
@@ -86,9 +87,9 @@ def _outbox_route(catalog: Catalog, message: object) -> DestinationSettings:
     return destination
 
 
-def _deduplicated_id(name: str, dedup_key: Key) -> str:
+def _deduplicated_id(name: str, dedup_key: Key, tenant: str | None) -> str:
     if text := key_text(dedup_key, "dedup_key="):
-        return derived_message_id("dedup_key", name, text)
+        return derived_message_id("dedup_key", name, text, *([tenant] if tenant else ()))
     raise InvalidOption("dedup_key= is empty, so it would make all such messages one. Pass None instead.")
 
 
@@ -114,6 +115,8 @@ class Writer:
         self.header_columns = options.header_columns(self.headers)
         self.traced = tracing.enabled()
         self.store = Store(open_transaction(using))
+        self.tenant = current_tenant(self.store.connection)
+        self.middleware = get_middleware()
         self._announcement: Announcement | None = None
 
     def write(self, message: object, destinations: Sequence[DestinationSettings], dedup_key: Key | None = None) -> None:
@@ -148,7 +151,8 @@ class Writer:
 
     def _ids_under_aliases(self, message: object, dedup_key: Key) -> list[str]:
         """The first message with this dedup_key may have been published before its class was renamed."""
-        return [_deduplicated_id(alias, dedup_key) for alias in self.catalog.type_of(type(message)).aliases]
+        aliases = self.catalog.type_of(type(message)).aliases
+        return [_deduplicated_id(alias, dedup_key, self.tenant) for alias in aliases]
 
     def _routed_row(self, message: object) -> NewRow:
         return self._row(message, (_outbox_route(self.catalog, message),), None)
@@ -172,11 +176,13 @@ class Writer:
             key = key_text(getattr(message, kind.key_field), f"The KEY field {kind.key_field!r}")
         if key:
             require_fit(self.store, key, "The key", MAX_KEY_LENGTH)
-        message_id = new_message_id() if dedup_key is None else _deduplicated_id(kind.name, dedup_key)
+        message_id = new_message_id() if dedup_key is None else _deduplicated_id(kind.name, dedup_key, self.tenant)
         headers, name = self.header_columns, destinations[0].name
-        if self.traced:
-            headers = options.header_columns(tracing.creation_headers(message_id, name) | self.headers)
-        return NewRow(message_id, name, kind.name, kind.version, len(payload), payload.decode(), key, *headers)
+        if self.traced or self.middleware.adds_headers:
+            added = tracing.creation_headers(message_id, name) if self.traced else {}
+            headers = options.header_columns(added | self.middleware.headers_for(message) | self.headers)
+        text = payload.decode()
+        return NewRow(message_id, name, kind.name, kind.version, len(payload), text, key, *headers, self.tenant)
 
     def _insert(self, rows: list[NewRow]) -> None:
         # An event's rows repeat its payload, and together they may be more than one statement can hold.

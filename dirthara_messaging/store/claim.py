@@ -202,7 +202,7 @@ class Claimer:
         )
         columns = (
             f"id, {dialect.message_id}, name, version, {dialect.key}, payload, headers,"
-            f" {dialect.time_text('created_at')}, attempts"
+            f" {dialect.time_text('created_at')}, attempts, tenant"
         )
         if dialect.has_returning:
             rows = store.rows(f"{update} RETURNING {columns}", [self.lease_seconds, self.worker])
@@ -222,8 +222,9 @@ class Claimer:
                 datetime.fromisoformat(created_at),
                 attempts + 1,
                 destination,
+                tenant,
             )
-            for _, message_id, name, version, key, payload, headers, created_at, attempts in rows
+            for _, message_id, name, version, key, payload, headers, created_at, attempts, tenant in rows
         ]
         ids = [row[0] for row in rows]
         return Claim(destination, token, ids, envelopes, choice.taken, choice.abandoned, started, starts)

@@ -12,6 +12,7 @@ from ..schema import (
     MAX_DESTINATION_LENGTH,
     MAX_KEY_LENGTH,
     MAX_NAME_LENGTH,
+    MAX_TENANT_LENGTH,
     MESSAGE_TABLE,
     Phase,
     lane_of,
@@ -31,6 +32,7 @@ class NewRow(NamedTuple):
     key: str | None = None
     headers: str | None = None
     correlation_id: str | None = None
+    tenant: str | None = None
 
 
 def insert(
@@ -70,9 +72,11 @@ def insert(
     # Columns that no row needs are left to their defaults, which makes publishing a good deal cheaper.
     columns, template = "message_id, destination, name, version, size, payload", "%s, %s, %s, %s, %s, %s"
     same: tuple[object, ...] = ()
-    if has_extras := bool([row for row in rows if row.key or row.headers]):
-        columns += f", {dialect.key}, headers, correlation_id, lane, in_order"
-        template += ", %s, %s, %s, %s, %s"
+    # A project's migration may publish before the one that adds this column has run.
+    has_tenants = bool([row for row in rows if row.tenant])
+    if has_extras := has_tenants or bool([row for row in rows if row.key or row.headers]):
+        columns += f", {dialect.key}, headers, correlation_id{', tenant' * has_tenants}, lane, in_order"
+        template += ", %s" * (5 + has_tenants)
     for column, sql, value in shared:
         columns += f", {column}"
         template += f", {sql}"
@@ -80,7 +84,10 @@ def insert(
     values: list[tuple[object, ...]]
     if has_extras:
         ordered, keyless = due is None and phase is Phase.READY, (None, False, *same)
-        values = [row + ((lane_of(row.key), ordered, *same) if row.key else keyless) for row in rows]
+        values = [
+            row[: 9 + has_tenants] + ((lane_of(row.key, row.tenant), ordered, *same) if row.key else keyless)
+            for row in rows
+        ]
     else:
         values = [row[:6] + same for row in rows]
 
@@ -94,6 +101,7 @@ def insert(
 
 def _fitted(store: Store, row: NewRow, phase: Phase) -> NewRow:
     require_fit(store, row.key or "", "The key", MAX_KEY_LENGTH)
+    require_fit(store, row.tenant or "", "The tenant", MAX_TENANT_LENGTH)
     require_fit(store, row.destination, "The destination's name", MAX_DESTINATION_LENGTH)
     if phase is Phase.READY:
         require_fit(store, row.name, "The message's NAME", MAX_NAME_LENGTH)

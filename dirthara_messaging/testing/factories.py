@@ -52,7 +52,8 @@ class OutboxMessageFactory(DjangoModelFactory[OutboxMessage]):
     size = _derived(lambda row: len(row.payload.encode()))
     key = None
     phase = Phase.READY
-    lane = _derived(lambda row: lane_of(row.key) if row.key else None)
+    tenant = None
+    lane = _derived(lambda row: lane_of(row.key, row.tenant) if row.key else None)
     in_order = _derived(lambda row: bool(row.key) and row.phase != Phase.DELIVERED)
 
     if TYPE_CHECKING:
