@@ -12,9 +12,17 @@ from .support.broker import Broker
 from .support.processes import Process
 
 SERVICES = {name.strip().lower() for name in os.environ.get("TEST_SERVICES", "").split(",")}
+# For a second and third database: the tests of these folders that use none have nothing new to show.
+NOT_AGAIN = ("tests/codec/", "tests/transports/") if os.environ.get("TEST_ANOTHER_DATABASE") else ()
+
+
+def _uses_database(item):
+    return item.get_closest_marker("django_db") or {"db", "transactional_db"} & set(item.fixturenames)
 
 
 def _is_wanted(item):
+    if item.nodeid.startswith(NOT_AGAIN) and not _uses_database(item) and not item.get_closest_marker("only_on"):
+        return False
     needs = {name for marker in item.iter_markers("service") for name in marker.args}
     if item.get_closest_marker("slow"):
         needs.add("slow")
