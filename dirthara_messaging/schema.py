@@ -50,8 +50,24 @@ def kind_in(destination: str) -> str:
     return next((each[:-1] for each in (PROJECTION_PREFIX, SOURCE_PREFIX) if destination.startswith(each)), "")
 
 
+# A lane's first bits say what it belongs to, so that one range of the lane index has a key's rows of all tenants.
+_TENANT_BITS = (1 << 44) - 1
+# The first and last lane of the rows that have a replace_key.
+REPLACE_LANES = (0, (1 << 52) - 1)
+
+
 def lane_of(key: str, tenant: str | None = None) -> int:
     """The key as a bigint, which no collation can fold. Two keys in one lane merely share an order."""
-    # No key holds a NUL, so a tenant's key never equals a key without a tenant.
-    text = key if tenant is None else f"{tenant}\0{key}"
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
+    lane = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest(), signed=True)
+    # No key holds a NUL, so no two pairs of a tenant and a key give the same text.
+    return lane if tenant is None else lane & ~_TENANT_BITS | lane_of(f"{tenant}\0{key}") & _TENANT_BITS
+
+
+def lanes_of_all_tenants(key: str) -> tuple[int, int]:
+    """The first and last lane that the key can have. A millionth of all other keys lie there too."""
+    return lane_of(key) & ~_TENANT_BITS, lane_of(key) | _TENANT_BITS
+
+
+def replace_lane_of(name: str, replace_key: str, tenant: str | None = None) -> int:
+    """The lane of the messages that replace each other, whatever their `key`."""
+    return lane_of(f"{tenant or ''}\0{name}\0{replace_key}") & REPLACE_LANES[1]
