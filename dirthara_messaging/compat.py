@@ -1,4 +1,4 @@
-"""Every use of a private or undocumented API of Django or asgiref, each with its reason.
+"""Every use of a private or undocumented API of Django, asgiref or django-tenants, each with its reason.
 
 tests/test_compat.py checks that each still behaves as described here. tests/test_private_apis.py checks that no
 other file uses one.
@@ -9,6 +9,8 @@ Overrides of undocumented methods have to stay in their classes. The first of th
   page, and get_model_perms() to hide the overview.
 - models/fields.py overrides Index.create_sql(), since an index with a condition is not created at all on MySQL.
 - management/service.py overrides BaseCommand.run_from_argv(), to end the process, which call_command() must not.
+- management/watcher.py overrides how StatReloader lists files and reports a change, since Django's way misses an
+  edit during start-up, and exits in the middle of any work. tests/management/test_reload.py covers that.
 """
 
 import os
@@ -23,6 +25,9 @@ from django.conf import settings
 from django.db import connections
 from django.db.models import QuerySet
 from django.db.transaction import Atomic
+
+# runserver's autoreloader, which has no public part.
+from django.utils import autoreload as autoreload
 
 # Helpers that Django uses itself. The formats follow the reader's language, and their template filters have no
 # argument for grouping digits or for the depth. The other two save writing the same again.
@@ -204,6 +209,11 @@ def is_usable(connection: Connection) -> bool:
     return bool(connection.is_usable())
 
 
+def is_lost(connection: Connection) -> bool:
+    """Whether its last error came from losing the server, or from failing to reach it."""
+    return bool(connection.errors_occurred and (connection.connection is None or not connection.is_usable()))
+
+
 def copy_connection(connection: Connection) -> Connection:
     """A new, unopened connection with its own copy of the settings. Any thread may use it, one at a time."""
     copy = connection.copy()
@@ -217,6 +227,9 @@ def force_close(connection: Connection) -> None:
         connection._close()
     finally:
         connection.connection = None
+        if schema_of(connection):
+            # As django-tenants' close() does. Under TENANT_LIMIT_SET_CALLS the next session would get no search path.
+            connection.search_path_set_schemas = None
 
 
 def ignore_close(connection: Connection) -> bool:
@@ -380,6 +393,28 @@ def unquote_object_id(text: str) -> str:
 def decorate_view(pattern: Any, decorator: Callable[[Any], Any]) -> None:
     """ModelAdmin.get_urls() wraps its views itself, so a decorator can only be added to the finished patterns."""
     pattern.callback = decorator(pattern.callback)
+
+
+# django-tenants. Its schema_context() takes no connection object, and restores the default database's tenant.
+
+
+def schema_of(connection: Connection) -> str | None:
+    """None on any other database backend."""
+    return connection.schema_name if hasattr(connection, "set_schema_to_public") else None
+
+
+def set_tenant(connection: Connection, tenant: object) -> None:
+    connection.set_tenant(tenant)
+
+
+@contextmanager
+def in_public_schema(connection: Connection) -> Iterator[None]:
+    before = connection.tenant, connection.include_public_schema
+    connection.set_schema_to_public()
+    try:
+        yield
+    finally:
+        connection.set_tenant(*before)
 
 
 # asgiref.

@@ -413,3 +413,27 @@ def test_async_to_sync_runs_on_the_given_loop_only_within_the_block():
             thread.join()
     assert inside is loop
     assert outside is not loop
+
+
+@committed
+def test_a_connection_is_lost_only_if_it_failed_and_does_not_answer():
+    with closing(compat.copy_connection(connections["default"])) as own:
+        assert not compat.is_lost(own)
+        with pytest.raises(Error), own.cursor() as cursor:
+            cursor.execute("SELECT * FROM no_such_table")
+        assert not compat.is_lost(own)
+        compat.force_close(own)
+        assert compat.is_lost(own)
+
+
+def test_django_tenants_connection_is_switched_and_gets_its_tenant_back():
+    from django_tenants.postgresql_backend.base import DatabaseWrapper, FakeTenant
+
+    own = DatabaseWrapper(dict(connections["default"].settings_dict))
+    own.set_tenant(acme := FakeTenant("acme"), include_public=False)
+    with compat.in_public_schema(own):
+        assert compat.schema_of(own) == "public"
+        compat.set_tenant(own, FakeTenant("beta"))
+        assert (compat.schema_of(own), own.include_public_schema) == ("beta", True)
+    assert (own.tenant, own.include_public_schema) == (acme, False)
+    assert compat.schema_of(connections["default"]) is None
