@@ -1,17 +1,20 @@
-"""What the long-running commands share: signals, visible logs, a heartbeat and a progress bar."""
+"""What the long-running commands share: signals, visible logs, a heartbeat, reloading and a progress bar."""
 
 import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
+from django.db import connections
 from tqdm import tqdm
 
 from ..dispatcher.supervisor import GRACE_SECONDS
+from . import reloading, watcher
 from .base import MessagingCommand
 from .process import exit_within, keep_connections_from_children, stop_on_signals
 
@@ -19,7 +22,12 @@ from .process import exit_within, keep_connections_from_children, stop_on_signal
 _LEAST_EXIT_SECONDS = 1.5
 
 
-def add_heartbeat_option(parser: CommandParser) -> None:
+def add_service_options(parser: CommandParser) -> None:
+    parser.add_argument(
+        "--reload",
+        action="store_true",
+        help="For development: start again when the code changes, as runserver does.",
+    )
     parser.add_argument(
         "--heartbeat-file",
         type=Path,
@@ -32,8 +40,11 @@ class ServiceCommand(MessagingCommand):
     # How long after the request to stop, or after its own end, the process waits for what user code has started.
     grace = GRACE_SECONDS
     _exit_by: float | None = None
+    # Whether the process was started for this command.
+    _owns_process = False
 
     def run_from_argv(self, argv: list[str]) -> None:
+        self._owns_process = argv[1:] == sys.argv[1:]
         code: object = 1
         try:
             super().run_from_argv(argv)
@@ -42,10 +53,24 @@ class ServiceCommand(MessagingCommand):
             code = end.code or 0
             raise
         finally:
-            # Only if the process was started for this command.
-            if argv[1:] == sys.argv[1:]:
+            if self._owns_process:
                 left = self.grace if self._exit_by is None else self._exit_by - time.monotonic()
-                exit_within(max(left, _LEAST_EXIT_SECONDS), code if isinstance(code, int) else 1)
+                limit_exit = partial(exit_within, max(left, _LEAST_EXIT_SECONDS))
+                if watcher.current:
+                    watcher.current.limit_exit = limit_exit
+                else:
+                    limit_exit(code if isinstance(code, int) else 1)
+
+    def execute(self, *args: Any, **options: Any) -> str | None:
+        if not options.get("reload") or watcher.current:
+            return super().execute(*args, **options)
+        if options["once"]:
+            raise CommandError("--reload runs until it is stopped, and --once exits by itself. Leave one of them out.")
+        if not self._owns_process:
+            raise CommandError("--reload starts its command line again, so run it with manage.py, not call_command().")
+        # The system checks are left to the child, which can wait for a fix.
+        connections.close_all()
+        sys.exit(reloading.run_until_stopped())
 
     @contextmanager
     def running(
@@ -59,7 +84,8 @@ class ServiceCommand(MessagingCommand):
 
         heartbeat = options["heartbeat_file"] and Path(options["heartbeat_file"])
         with ExitStack() as stack:
-            stack.enter_context(stop_on_signals(request_stop))
+            on_signal = watcher.current.serve(request_stop) if watcher.current else request_stop
+            stack.enter_context(stop_on_signals(on_signal))
             stack.enter_context(keep_connections_from_children())
             stack.enter_context(_visible_logs(options["verbosity"]))
             shown = options["verbosity"] and options["once"] and sys.stderr.isatty()

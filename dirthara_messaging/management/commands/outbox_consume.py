@@ -8,7 +8,7 @@ from ...conf.parse import POLICY
 from ...inbox.consumer import Consumer
 from ...registry import get_catalog
 from ..base import argument
-from ..service import ServiceCommand, add_heartbeat_option
+from ..service import ServiceCommand, add_service_options
 
 
 class Command(ServiceCommand):
@@ -28,7 +28,7 @@ class Command(ServiceCommand):
             metavar="COUNT",
             help="The most messages in one transaction, in place of the setting BATCH_SIZE.",
         )
-        add_heartbeat_option(parser)
+        add_service_options(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
         consumer = Consumer(get_catalog(), options["source"], once=options["once"], batch_size=options["batch_size"])

@@ -12,8 +12,9 @@ from ...conf.parse import POLICY, label
 from ...dispatcher import Dispatcher
 from ...dispatcher.supervisor import GRACE_SECONDS
 from ...registry import Catalog, get_catalog
+from .. import watcher
 from ..base import argument
-from ..service import ServiceCommand, add_heartbeat_option
+from ..service import ServiceCommand, add_service_options
 
 
 class Command(ServiceCommand):
@@ -48,7 +49,7 @@ class Command(ServiceCommand):
             metavar="SECONDS",
             help="How long a stop waits for sends that are under way. Default: %(default)s.",
         )
-        add_heartbeat_option(parser)
+        add_service_options(parser)
         add(
             "--metrics-port",
             type=argument(values.whole(1, 65535)),
@@ -91,6 +92,9 @@ class Command(ServiceCommand):
                 dispatcher.run(tick)
             ended = True
         finally:
+            if watcher.current:
+                # As a supervisor would after SEND_TIMEOUT. One that settled nothing would only fail again.
+                watcher.current.restart_at_once = bool(totals)
             # One that could not start has only its error to tell.
             if verbose and (ended or totals):
                 self.stdout.write(
