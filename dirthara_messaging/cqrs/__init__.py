@@ -7,10 +7,13 @@ from .aggregates import AggregateRoot
 from .commands import command_bus
 from .idempotency import IdempotencyKey
 from .queries import query_bus
+from .typed import Command, Query
 
 __all__ = [
     "AggregateRoot",
+    "Command",
     "IdempotencyKey",
+    "Query",
     "command_bus",
     "command_handler",
     "event_bus",

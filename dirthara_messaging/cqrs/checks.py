@@ -12,11 +12,13 @@ from ..schema import APP_LABEL
 from .idempotency import keyed_commands
 from .stores.loading import try_store
 from .stores.memory import MemoryStore
+from .typed import check_declared_results
 
 
 def validate_handlers() -> None:
     handlers_of(COMMAND)
     handlers_of(QUERY)
+    check_declared_results()
     try:
         keyed_commands()
     except InvalidHandler:
