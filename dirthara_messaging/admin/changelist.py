@@ -9,6 +9,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
+from ..conf import get_settings
 from ..exceptions import InvalidOption, OutboxNotMigrated
 from ..operations.keys import KEY_COUNT_LIMIT
 from ..operations.reader import COUNT_LIMIT, SEARCH_LIMIT, Count, is_latest_first, is_ordered_by_time, reading
@@ -18,10 +19,13 @@ from ..store.databases import outbox_aliases
 from ..store.walk import Position
 from ..text import printable
 from .display import number
+from .filters import TenantFilter
 from .links import Links
 from .query import PARAMETERS, read_database, read_selection
 
 AFTER, FURTHER = "after", "further"
+# The request's attribute for why its filters cannot be read. Django gives an action the request, but not the list.
+PROBLEM = "outbox_filter_problem"
 # How many rows a page searches once the operator has asked to search further.
 FURTHER_SEARCH_LIMIT = 100_000
 
@@ -53,6 +57,7 @@ class RowList(ChangeList):
                 raise InvalidOption(_("There is no filter “%(name)s”.") % {"name": printable(next(iter(unknown)))})
         except (InvalidOption, OutboxNotMigrated) as error:
             self.problem = str(error)
+            setattr(request, PROBLEM, self.problem)
             return self.root_queryset.none()
         reads_errors = self.selection.errors or self.selection.error_groups
         if reads_errors and not self.model_admin.has_view_payload_permission(request):
@@ -78,12 +83,15 @@ class RowList(ChangeList):
         self.show_full_result_count = self.can_show_all = False
         self.show_admin_actions = bool(self.result_list)
         self.multi_page = bool(self.next_url or self.first_url)
+        if not (get_settings().tenant or self.selection.tenants or any(row.tenant for row in self.result_list)):
+            self.list_display = [column for column in self.list_display if column != "tenant_name"]
+            self.filter_specs = [spec for spec in self.filter_specs if not isinstance(spec, TenantFilter)]
 
     def _read(self, request: HttpRequest) -> None:
         selection, backwards = self.selection, is_latest_first(self.selection)
         start = _read_position(request.GET.get(AFTER), is_ordered_by_time(selection))
         search_limit = FURTHER_SEARCH_LIMIT if FURTHER in request.GET else SEARCH_LIMIT
-        count_limit = KEY_COUNT_LIMIT if selection.keys or selection.search else COUNT_LIMIT
+        count_limit = KEY_COUNT_LIMIT if selection.keys or selection.lanes or selection.search else COUNT_LIMIT
         with reading(self.database, self.root_queryset) as reader:
             self.destinations = reader.visible_destinations()
             ranges = reader.ranges(selection, self.queryset)
@@ -116,6 +124,7 @@ class RowList(ChangeList):
         labels = {
             "id": _("Message id"),
             "key": _("Key"),
+            "replace_key": _("Replace key"),
             "correlation_id": _("Correlation id"),
             "error": _("Error contains"),
             "error_group": _("Error"),
@@ -124,11 +133,18 @@ class RowList(ChangeList):
             "behind": _("Behind row"),
             "ahead_of": _("Ahead of row"),
         }
+        # In the admin's own links a lane comes with its key, and is removed with it.
+        keys = self.filter_params.keys() & {"key", "replace_key"}
+        if not keys:
+            labels["lane"] = _("Lane")
         return [
-            (label, printable(", ".join(values)), self.get_query_string({name: None}))
+            (label, printable(", ".join(values)), self._without(name, *(["lane"] if name in keys else [])))
             for name, label in labels.items()
             if any(values := self.filter_params.get(name, []))
         ]
+
+    def _without(self, *names: str) -> str:
+        return self.get_query_string(dict.fromkeys(names))
 
     def url_for_result(self, result: Any) -> str:
         return self.links.row(result.pk)

@@ -1,9 +1,9 @@
 """The list's columns. They show nothing but what `reader.for_lists` loads."""
 
 from django.contrib import admin
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
+from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
-from django.utils.translation import ngettext
 
 from ..operations.reader import Row
 from ..text import printable
@@ -23,14 +23,18 @@ class Columns:
 
     @admin.display(description=_("state"))
     def state(self, row: Row) -> str:
-        if row.attempts == (1 if row.delivered_at else 0):
-            return display.badge(row)
         attempts = ngettext("%(count)d attempt", "%(count)d attempts", row.attempts) % {"count": row.attempts}
-        return format_html('{} <span class="outbox-aside nowrap">{}</span>', display.badge(row), attempts)
+        notes = {attempts: row.attempts != (1 if row.delivered_at else 0), gettext("compensated"): row.compensations}
+        shown = ((note,) for note, holds in notes.items() if holds)
+        return display.badge(row) + format_html_join("", ' <span class="outbox-aside nowrap">{}</span>', shown)
 
     @admin.display(description=_("destination"))
     def destination_name(self, row: Row) -> str:
         return printable(row.destination)
+
+    @admin.display(description=_("tenant"))
+    def tenant_name(self, row: Row) -> str | None:
+        return format_html('<span title="{0}">{0}</span>', printable(row.tenant)) if row.tenant else None
 
     @admin.display(description=_("key"))
     def key_text(self, row: Row) -> str | None:

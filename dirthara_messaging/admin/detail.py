@@ -11,10 +11,12 @@ from ..exceptions import InvalidOption
 from ..models import OutboxDestination
 from ..operations.actions import ACTIONS
 from ..operations.keys import place_in_key
+from ..operations.on_failed import copy_ids
 from ..operations.parsing import parse_id
 from ..operations.reader import Reader, Row, for_lists
 from ..operations.selection import Selection
 from ..registry import get_catalog
+from ..schema import ON_FAILED_SUFFIX
 from ..store.states import State, detailed_state
 from ..text import printable
 from .display import Figure, Mention, exact, indented, lines, relative
@@ -31,7 +33,9 @@ def describe(reader: Reader, links: Links, row: Row, *, with_contents: bool) -> 
         "list_url": links.rows(),
         "name_url": links.rows(name=row.name),
         "destination_url": links.rows(destination=row.destination),
-        "key_url": links.rows(key=row.key or ""),
+        "tenant_url": links.rows_of_tenant(row),
+        "key_url": links.rows_of_tenant(row, key=row.key or ""),
+        "replace_key_url": links.rows_of_tenant(row, replace_key=row.replace_key or ""),
         "chain_url": links.rows(q=row.correlation_id or str(row.message_id)),
         "correlation_id": printable(row.correlation_id or ""),
         "worker": printable(row.worker or ""),
@@ -39,9 +43,9 @@ def describe(reader: Reader, links: Links, row: Row, *, with_contents: bool) -> 
         "times": _times(row),
         "next_attempt": _next_attempt(reader, row),
         "siblings": [Mention.of(each, links) for each in same_message if each.pk != row.pk],
-        "fitting": [action for action in ACTIONS.values() if action.fitting(itself).exists()],
+        "fitting": [action for action in ACTIONS.values() if action.forced().fitting(itself).exists()],
     }
-    context |= _order(reader, links, row) | _cause(reader, links, row)
+    context |= _order(reader, links, row) | _cause(reader, links, row) | _compensation(reader, links, row)
     if with_contents:
         context["payload"] = indented(row.payload)
         context["headers"] = [(printable(name), printable(value)) for name, value in sorted(row.headers.items())]
@@ -55,12 +59,15 @@ def _times(row: Row) -> list[tuple[str, str, str]]:
         _("Delivered"): row.delivered_at,
         _("Failed"): row.due_at if row.state is State.FAILED else None,
         _("Due"): row.due_at if row.state is State.PENDING else None,
+        _("Erased"): row.erased_at,
         _("Lease until"): row.lease_until,
     }
     return [(label, exact(moment), relative(moment, row.seen_at)) for label, moment in moments.items() if moment]
 
 
 def _next_attempt(reader: Reader, row: Row) -> str:
+    if row.erased_at and not row.delivered_at:
+        return _("None. It was erased before it was delivered.")
     state = detailed_state(row, row.seen_at)
     by_state = {
         State.DELIVERED: _("None. It was delivered."),
@@ -100,4 +107,14 @@ def _cause(reader: Reader, links: Links, row: Row) -> dict[str, Any]:
     causation_id, causes = row.headers.get(CAUSATION_ID, ""), []
     with suppress(InvalidOption):
         causes = list(for_lists(reader.rows.filter(message_id=parse_id(causation_id))))
+    if row.name.endswith(ON_FAILED_SUFFIX):
+        causes = [each for each in causes if each.destination == row.destination]
     return {"causation_id": printable(causation_id), "causes": [Mention.of(each, links) for each in causes]}
+
+
+def _compensation(reader: Reader, links: Links, row: Row) -> dict[str, Any]:
+    copies = for_lists(reader.rows.filter(message_id__in=copy_ids(row.pk, row.message_id, row.compensations)))
+    return {
+        "is_on_failed": row.name.endswith(ON_FAILED_SUFFIX),
+        "on_failed_rows": [Mention.of(each, links) for each in copies.order_by("id")],
+    }

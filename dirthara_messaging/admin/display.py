@@ -46,6 +46,8 @@ def relative(moment: datetime, now: datetime) -> SafeString:
 
 
 def badge(row: Row) -> SafeString:
+    if row.erased_at:
+        return format_html('<span class="outbox-badge outbox-erased">{}</span>', _("Erased"))
     state = detailed_state(row, row.seen_at)
     return format_html('<span class="outbox-badge outbox-{}">{}</span>', state.value, state.label)
 
@@ -85,7 +87,9 @@ class Mention(NamedTuple):
     name: str
     message_id: str
     destination: str
+    tenant: str
     key: str
+    replace_key: str
     state: str
     badge: str
     time: str
@@ -98,7 +102,9 @@ class Mention(NamedTuple):
             printable(row.name),
             str(row.message_id),
             printable(row.destination),
+            printable(row.tenant or ""),
             printable(row.key or ""),
+            printable(row.replace_key or ""),
             str(detailed_state(row, row.seen_at).label),
             badge(row),
             relative(row.due_at, row.seen_at),

@@ -90,6 +90,26 @@ class DestinationFilter(Choices):
         return changelist.selection.destinations
 
 
+class TenantFilter(Choices):
+    title = _("tenant")
+    parameter_name = "tenant"
+    template = "admin/dirthara_messaging/outboxmessage/tenant_filter.html"
+
+    def options(self, changelist: "RowList") -> Iterable[tuple[str, object]]:
+        # No index lists the tenants, so those in sight are offered, and any other can be typed.
+        self.others = _other_parameters(changelist, "tenant", "lane")
+        return self._texts(changelist, (row.tenant or "" for row in changelist.result_list))
+
+    def chosen(self, changelist: "RowList") -> Sequence[str]:
+        return changelist.selection.tenants
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        # A lane belongs to one tenant.
+        for choice in super().choices(changelist):
+            changed = {"tenant": choice["value"] or None, "lane": None}
+            yield choice | {"query_string": changelist.get_query_string(changed)}
+
+
 class NameFilter(Choices):
     title = _("name")
     parameter_name = "name"
@@ -111,12 +131,7 @@ class TimeFilter(Choices):
     def choices(self, changelist: Any) -> Iterator[Any]:
         typed = changelist.params
         self.since, self.until = typed.get("since", ""), typed.get("until", "")
-        self.others = [
-            (name, value)
-            for name, values in changelist.filter_params.items()
-            for value in values
-            if name not in ("since", "until")
-        ]
+        self.others = _other_parameters(changelist, "since", "until")
         ranges = {"": _("Any time"), "1h": _("Past hour"), "24h": _("Past 24 hours"), "7d": _("Past 7 days")}
         for since, label in ranges.items():
             yield {
@@ -124,3 +139,8 @@ class TimeFilter(Choices):
                 "query_string": changelist.get_query_string({"since": since or None, "until": None}),
                 "display": label,
             }
+
+
+def _other_parameters(changelist: "RowList", *own: str) -> list[tuple[str, str]]:
+    """What a filter's form must send along, to keep the other filters."""
+    return [(name, value) for name, values in changelist.filter_params.items() for value in values if name not in own]

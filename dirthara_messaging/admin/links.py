@@ -35,7 +35,13 @@ class Links(NamedTuple):
         return self._with_query("changelist", parameters)
 
     def rows_of_key(self, row: OutboxMessage, **parameters: str) -> str:
-        return self.rows(key=row.key or "", destination=row.destination, **parameters)
+        """Those that the row shares its order with."""
+        key = {"replace_key": row.replace_key} if row.replace_key else {"key": row.key or ""}
+        # The key alone would also find the rows of other tenants, and those that have a replace_key.
+        return self.rows_of_tenant(row, **key, destination=row.destination, lane=str(row.lane), **parameters)
+
+    def rows_of_tenant(self, row: OutboxMessage, **parameters: str) -> str:
+        return self.rows(**parameters, **({"tenant": row.tenant} if row.tenant else {}))
 
     def rows_by_query(self, query: str) -> str:
         return f"{self._url('changelist')}?{query}"

@@ -40,6 +40,10 @@ def _may(request: HttpRequest, codename: str) -> bool:
     return request.user.has_perm(f"{APP_LABEL}.{codename}")
 
 
+def _is_row_number(text: str) -> bool:
+    return text.isdecimal() and len(text) < 19
+
+
 class _ReadOnly:
     """Rows change through the actions alone. A plain delete would leave the rest of a key held for ever."""
 
@@ -57,11 +61,12 @@ class _ReadOnly:
 
 
 class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
-    list_display = ("message", "state", "destination_name", "key_text", "time")
+    list_display = ("message", "state", "destination_name", "tenant_name", "key_text", "time")
     list_filter = (
         filters.DatabaseFilter,
         filters.StateFilter,
         filters.DestinationFilter,
+        filters.TenantFilter,
         filters.TimeFilter,
         filters.NameFilter,
     )
@@ -94,6 +99,9 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
 
     def has_discard_permission(self, request: HttpRequest) -> bool:
         return _may(request, "discard_outboxmessage")
+
+    def has_erase_permission(self, request: HttpRequest) -> bool:
+        return _may(request, "erase_outboxmessage")
 
     def get_actions(self, request: HttpRequest, action_location: Any = None) -> dict[str, Any]:
         """Without the site-wide ones: an export would show payloads, and a bulk edit could break a key's order."""
@@ -159,10 +167,22 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
         return self.render(request, "overview.html", {"title": _("Outbox overview"), "databases": databases})
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
-        if not all(each.isdecimal() and len(each) < 19 for each in request.POST.getlist(ACTION_CHECKBOX_NAME)):
+        if not all(map(_is_row_number, request.POST.getlist(ACTION_CHECKBOX_NAME))):
             raise BadRequest("Rows are selected by their numbers.")
         context = self.shared_context(request) | {"title": _("Outbox messages")}
         return super().changelist_view(request, context | (extra_context or {}))
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        """For a row that is gone, show its history, which says whether someone removed it."""
+        alias, row_id = dereference(compat.unquote_object_id(object_id))
+        if (
+            self.has_view_permission(request)
+            and alias in outbox_aliases()
+            and _is_row_number(row_id)
+            and not self.get_queryset(request).using(alias).filter(id=int(row_id)).exists()
+        ):
+            return HttpResponseRedirect(Links(self.admin_site.name, alias).row(int(row_id), "history"))
+        return super().change_view(request, object_id, *args, **kwargs)
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         row = context["original"]

@@ -82,7 +82,7 @@ class OperatorCommand(MessagingCommand):
             raise CommandError("Cancelled. Nothing was changed.")
 
     @contextmanager
-    def progress(self, total: int | None) -> Iterator[Callable[[int], object]]:
+    def progress(self, total: int | None, *, changes_rows: bool = True) -> Iterator[Callable[[int], object]]:
         """Yields a function to call with each batch's size. The bar shows on a terminal, once work proves long."""
         done = 0
         hidden = not self.options["verbosity"] or not sys.stderr.isatty()
@@ -96,7 +96,8 @@ class OperatorCommand(MessagingCommand):
             with tqdm(total=total, unit=" rows", delay=0.5, leave=False, disable=hidden) as bar:
                 yield advance
         except KeyboardInterrupt:
-            raise CommandError(f"Interrupted after {counted(done)}; the rest is unchanged.", returncode=130) from None
+            outcome = f" after {counted(done)}; the rest is unchanged" if changes_rows else ". Nothing was changed"
+            raise CommandError(f"Interrupted{outcome}.", returncode=130) from None
 
 
 def add_change_arguments(parser: CommandParser) -> None:

@@ -1,4 +1,4 @@
-"""What outbox_retry, outbox_discard, outbox_replay and outbox_recover_stale share: count, ask, act, report."""
+"""What the commands that run an action share: count, ask, act, report."""
 
 from collections import Counter
 from itertools import chain, islice
@@ -8,7 +8,6 @@ from uuid import UUID
 from django.core.management.base import CommandError, CommandParser
 
 from ..models import OutboxMessage, OutboxMessageQuerySet
-from ..operations import batches
 from ..operations.actions import Action
 from ..operations.batches import Row
 from ..operations.history import Actor
@@ -51,17 +50,20 @@ class RepairCommand(OperatorCommand):
         aliases = self.migrated_aliases()
         filters = self.filters(aliases)
         chosen = {alias: self.narrow(filters.apply(OutboxMessage.objects.using(alias)), filters) for alias in aliases}
+        if filters.ids:
+            self.action = self.action.forced()
+        spared = sum(map(self.action.count_spared, chosen.values()))
+        if spared:
+            self.warn(f"Passing over {counted(spared)}. {self.action.caution} To {self.verb} one, name its id.")
         expected, ids = Result(filters), {alias: set[int]() for alias in aliases}
         fitting = (
-            (alias, row)
-            for alias, rows in chosen.items()
-            for row in chain.from_iterable(batches.pages(self.action.fitting(rows)))
+            (alias, row) for alias, rows in chosen.items() for row in chain.from_iterable(self.action.pages(rows))
         )
         for alias, row in islice(fitting, options.get("limit")):
             ids[alias].add(row.id)
             expected.add(alias, row)
         if options["dry_run"] or not expected.tally:
-            self.report(expected, aliases)
+            self.report(expected, aliases, passed_over=spared)
             return
         self.ask(expected.tally)
         done = Result(filters)
@@ -73,7 +75,7 @@ class RepairCommand(OperatorCommand):
                     advance(len(batch))
 
                 self.action.run(rows, Actor.of_process("command"), counted=ids[alias], on_batch=note)
-        self.report(done, aliases)
+        self.report(done, aliases, passed_over=spared)
 
     def filters(self, aliases: list[str]) -> Selection:
         return read_filters(self, aliases)
@@ -84,16 +86,18 @@ class RepairCommand(OperatorCommand):
     def ask(self, expected: Tally) -> None:
         """Raises unless the answer is yes."""
         if self.action.warning:
-            does = "deletes" if self.action.deletes else "sends"
+            does = "erases" if self.action.erases else "deletes" if self.action.deletes else "sends"
             self.confirm(tally_lines(expected), f"This {does} {counted(expected.total())}. {self.action.warning}")
 
-    def report(self, result: Result, aliases: list[str]) -> None:
+    def report(self, result: Result, aliases: list[str], **more: object) -> None:
+        """`more` goes into the JSON, if it is not zero."""
         dry_run, done, left = self.options["dry_run"], result.tally, self._explain(aliases, sorted(result.missed))
         groups = [
             {"database": database, "destination": destination, "name": name, "count": count}
             for (database, destination, name), count in sorted(done.items())
         ]
-        self.emit({"action": self.verb, "dry_run": dry_run, "count": done.total(), "groups": groups, "left": left})
+        document = {"action": self.verb, "dry_run": dry_run, "count": done.total(), "groups": groups, "left": left}
+        self.emit(document | {name: value for name, value in more.items() if value != 0})
         if self.options["verbosity"]:
             self.say(f"{f'Would {self.verb}' if dry_run else self.action.past} {counted(done.total())}.")
             self.say(*tally_lines(done))
@@ -108,8 +112,8 @@ class RepairCommand(OperatorCommand):
         places: dict[UUID, list[str]] = {message_id: [] for message_id in ids}
         for alias in aliases:
             rows = OutboxMessage.objects.using(alias).filter(message_id__in=ids)
-            for row in rows.only("message_id", "destination", "phase", "lease_token"):
-                places[row.message_id].append(f'{row.state} at "{row.destination}"')
+            for row in rows.only("message_id", "destination", "phase", "lease_token", "erased_at"):
+                places[row.message_id].append(f'{"erased" if row.erased_at else row.state} at "{row.destination}"')
         return {str(message_id): ", ".join(found) or "no such message" for message_id, found in places.items()}
 
 

@@ -33,6 +33,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="outboxmessage",
+            name="erased_at",
+            field=fields.UTCDateTimeField(blank=True, null=True, verbose_name="erased at"),
+        ),
+        migrations.AddField(
+            model_name="outboxmessage",
             name="replace_key",
             field=fields.ExactCharField(blank=True, max_length=1000, null=True, verbose_name="replace key"),
         ),
@@ -40,5 +45,10 @@ class Migration(migrations.Migration):
             model_name="outboxmessage",
             name="tenant",
             field=fields.ExactCharField(blank=True, max_length=100, null=True, verbose_name="tenant"),
+        ),
+        migrations.AddField(
+            model_name="outboxmessage",
+            name="waiting_since",
+            field=fields.UTCDateTimeField(blank=True, null=True),
         ),
     ]

@@ -7,6 +7,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import models
+from django.db.models.lookups import Exact, In
 from django.utils import timezone
 
 from .. import compat
@@ -29,6 +30,29 @@ _MYSQL_EXACT = " CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
 class ExactCharField(_CharField):
     def db_type(self, connection: compat.Connection) -> str:
         return f"{super().db_type(connection)}{_MYSQL_EXACT if connection.vendor == 'mysql' else ''}"
+
+
+class _UnpaddedExact(Exact):
+    def as_mysql(self, compiler: Any, connection: Any) -> Any:
+        column, column_params = self.process_lhs(compiler, connection)
+        value, value_params = self.process_rhs(compiler, connection)
+        return f"CONCAT({column}, '|') = CONCAT({value}, '|')", (*column_params, *value_params)
+
+
+class _UnpaddedIn(In):
+    def as_mysql(self, compiler: Any, connection: Any) -> Any:
+        if not (isinstance(self.rhs, list) and self.rhs and all(isinstance(each, str) for each in self.rhs)):
+            return self.as_sql(compiler, connection)
+        column, params = self.process_lhs(compiler, connection)
+        values = [f"{each}|" for each in self.rhs]
+        return f"CONCAT({column}, '|') IN ({', '.join(['%s'] * len(values))})", (*params, *values)
+
+
+def unpadded(field: ExactCharField) -> ExactCharField:
+    """Make filters tell "a" from "a ", which MySQL's binary collation does not. They then use no index of the field."""
+    field.register_lookup(_UnpaddedExact)
+    field.register_lookup(_UnpaddedIn)
+    return field
 
 
 class ExactTextField(_TextField):

@@ -15,6 +15,7 @@ from .fields import (
     SparseIndex,
     UTCDateTimeField,
     UTCNow,
+    unpadded,
 )
 
 
@@ -43,9 +44,9 @@ class OutboxMessage(models.Model):
     destination = ExactCharField(_("destination"), max_length=schema.MAX_DESTINATION_LENGTH)
     name = ExactCharField(_("name"), max_length=schema.MAX_NAME_LENGTH)
     version = models.IntegerField(_("version"), db_default=1)
-    key = ExactCharField(_("key"), max_length=schema.MAX_KEY_LENGTH, null=True, blank=True)
-    tenant = ExactCharField(_("tenant"), max_length=schema.MAX_TENANT_LENGTH, null=True, blank=True)
-    replace_key = ExactCharField(_("replace key"), max_length=schema.MAX_KEY_LENGTH, null=True, blank=True)
+    key = unpadded(ExactCharField(_("key"), max_length=schema.MAX_KEY_LENGTH, null=True, blank=True))
+    tenant = unpadded(ExactCharField(_("tenant"), max_length=schema.MAX_TENANT_LENGTH, null=True, blank=True))
+    replace_key = unpadded(ExactCharField(_("replace key"), max_length=schema.MAX_KEY_LENGTH, null=True, blank=True))
     correlation_id = ExactCharField(
         _("correlation id"), max_length=schema.MAX_CORRELATION_LENGTH, null=True, blank=True
     )
@@ -55,6 +56,10 @@ class OutboxMessage(models.Model):
     # For a delivered or failed row, when it became so: one index then serves claims, pruning and the admin.
     due_at = UTCDateTimeField(_("due at"), db_default=UTCNow())
     delivered_at = UTCDateTimeField(_("delivered at"), null=True, blank=True)
+    # With a replace_key: when the first of the messages that this row replaced was published. max_delay counts from it.
+    waiting_since = UTCDateTimeField(null=True, blank=True)
+    # Tells a row that was erased from one that lost its contents to the retention. Both have the size zero.
+    erased_at = UTCDateTimeField(_("erased at"), null=True, blank=True)
     attempts = models.IntegerField(_("attempts"), db_default=0)
     # How many on_failed rows were written for this row.
     compensations = models.IntegerField(null=True, blank=True)

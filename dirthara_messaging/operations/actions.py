@@ -1,12 +1,13 @@
 """Each action on rows: which rows it takes, what it does, and the words that the admin and the commands show."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Set
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -17,14 +18,17 @@ from .. import compat
 from ..exceptions import InvalidOption
 from ..models import OutboxMessage, OutboxMessageQuerySet
 from ..registry import get_catalog
+from ..schema import ON_FAILED_SUFFIX
 from ..store import Store, repair
-from ..store.states import State
-from . import batches, history, overtakers
+from ..store.states import MAIN_STATES, State
+from . import batches, history, on_failed, overtakers
 from .batches import Row
 from .history import Actor
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
+
+logger = logging.getLogger("dirthara_messaging")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -38,6 +42,10 @@ class Action:
     sends_again: bool = False
     # Destinations that it takes although the settings do not have them.
     also_at: tuple[str, ...] = ()
+    # It takes only rows that still have their contents, and their on_failed copies with them.
+    erases: bool = False
+    # SQL for the rows that it passes over unless someone has named them.
+    spares: str = ""
 
     button: "StrOrPromise"
     menu: "StrOrPromise"
@@ -46,14 +54,26 @@ class Action:
     rule: "StrOrPromise"
     # What a confirmation says. An action with no warning never asks.
     warning: "StrOrPromise" = ""
+    # Why it spares rows.
+    caution: "StrOrPromise" = ""
 
     do_not_call_in_templates = True
 
-    def __call__(self, rows: OutboxMessageQuerySet, *, by: object = None) -> int:
+    def __call__(self, rows: OutboxMessageQuerySet, *, by: object = None, force: bool = False) -> int:
         """Change the rows that fit, pass over the others, and return how many changed.
 
         `by` is who the history names, such as `request.user`. The default is the user that runs this process.
+        With `force`, a retry also takes compensated rows, and a replay the rows that ran an on_failed.
         """
+        action = self.forced() if force else self
+        with self.called_with(rows):
+            if spared := action.count_spared(rows):
+                text = "operations.%s() passes over %d rows. %s To take them too, pass force=True."
+                logger.warning(text, self.name, spared, self.caution)
+            return action.run(rows, history.caller(by))
+
+    def called_with(self, rows: OutboxMessageQuerySet) -> AbstractContextManager[object]:
+        """Check the argument of a call from Python, and enclose its work."""
         if not compat.yields_instances(rows, OutboxMessage):
             given = type(rows).__name__
             if isinstance(rows, QuerySet):
@@ -64,8 +84,16 @@ class Action:
             )
         alias = batches.store_of(rows).connection.alias
         # With autocommit off the caller has a transaction, which our batches must not commit.
-        with nullcontext() if transaction.get_autocommit(alias) else transaction.atomic(alias):
-            return self.run(rows, Actor.of_process("python") if by is None else Actor(str(by), "python"))
+        return nullcontext() if transaction.get_autocommit(alias) else transaction.atomic(alias)
+
+    def forced(self) -> Self:
+        """The action for rows that someone has named one by one."""
+        return replace(self, spares="")
+
+    def count_spared(self, rows: OutboxMessageQuerySet) -> int:
+        if not self.spares:
+            return 0
+        return sum(self.forced().fitting(part).extra(where=[self.spares]).count() for part in _narrowable(rows))
 
     def fitting(self, rows: OutboxMessageQuerySet) -> OutboxMessageQuerySet:
         """Those of the rows that the action would change now."""
@@ -77,7 +105,13 @@ class Action:
         return rows.filter(destination__in=[*get_catalog().destinations, *self.also_at]) if self.sends_again else rows
 
     def condition(self, store: Store) -> str:
-        return repair.condition(store, self.states, with_payload=self.sends_again)
+        fits = repair.condition(store, self.states, with_payload=self.sends_again or self.erases)
+        return f"{fits} AND ({self.spares}) IS NOT TRUE" if self.spares else fits
+
+    def pages(self, rows: OutboxMessageQuerySet, *, newest_first: bool = False) -> Iterator[list[Row]]:
+        """The rows that fit, by id."""
+        for part in _narrowable(rows, newest_first=newest_first):
+            yield from batches.pages(self.fitting(part), newest_first=newest_first)
 
     def run(
         self,
@@ -95,23 +129,27 @@ class Action:
         """
         run = _Run(self, batches.store_of(rows), by, form_digest, on_batch)
         rows = rows.using(run.store.connection.alias)
-        if not compat.can_be_narrowed(rows):
-            run.change(self._pages_of_ids(rows))
-            return run.count
-        rows = chosen = self.fitting(rows)
-        if counted is not None:
+        chosen, can_be_narrowed = rows, compat.can_be_narrowed(rows)
+        if counted is not None and can_be_narrowed:
             chosen = rows.filter(id__range=(min(counted), max(counted))) if counted else rows.none()
         # If a key's first row were deleted first, a dispatcher could send the next one before that was deleted too.
-        pages = batches.pages(chosen, newest_first=self.deletes)
+        pages = self.pages(chosen, newest_first=self.deletes)
         run.change((row for row in page if counted is None or row.id in counted) for page in pages)
-        run.replay_overtakers(rows)
+        if can_be_narrowed:
+            run.replay_overtakers(self.fitting(rows))
         return run.count
 
-    def _pages_of_ids(self, rows: OutboxMessageQuerySet) -> Iterator[list[Row]]:
-        """For a slice and the like. It is read once, because each change would bring other rows into it."""
-        ids = sorted(set(rows.values_list("id", flat=True)), reverse=self.deletes)
-        table = self.fitting(OutboxMessage.objects.using(rows.db))
-        return (sorted(batches.read(table.filter(id__in=part)), reverse=self.deletes) for part in batches.split(ids))
+
+def _narrowable(rows: OutboxMessageQuerySet, *, newest_first: bool = False) -> Iterable[OutboxMessageQuerySet]:
+    """The same rows, in querysets that can be filtered.
+
+    A slice or the like is read once, because each change would bring other rows into it.
+    """
+    rows = rows.using(batches.store_of(rows).connection.alias)
+    if compat.can_be_narrowed(rows):
+        return [rows]
+    ids = sorted(set(rows.values_list("id", flat=True)), reverse=newest_first)
+    return (OutboxMessage.objects.using(rows.db).filter(id__in=part) for part in batches.split(ids))
 
 
 @dataclass
@@ -128,7 +166,8 @@ class _Run:
     def change(self, pages: Iterable[Iterable[Row]]) -> None:
         for batch in chain.from_iterable(map(batches.by_destination, pages)):
             destination = batch[0].destination
-            changed = self._commit(destination, batch.copy)
+            with_copies = partial(on_failed.lock_with_copies, self.store, batch, self.action.condition(self.store))
+            changed = self._commit(destination, with_copies if self.action.erases else batch.copy)
             if self.action.sends_again:
                 self.last_replayed[destination] |= {row.lane: row.id for row in changed if row.lane is not None}
 
@@ -162,11 +201,13 @@ retry = Action(
     name="retry",
     states=(State.FAILED,),
     change=repair.retry,
+    spares="compensations > 0",
     button=_("Retry"),
     menu=_("Retry selected failed rows"),
     past=_("Retried"),
     done=ngettext_lazy("%(rows)s row will be retried now.", "%(rows)s rows will be retried now.", "count"),
     rule=_("Only failed rows can be retried."),
+    caution=_("A compensated row has been given to its on_failed, so a retry may do work that was already undone."),
 )
 send_now = Action(
     name="send_now",
@@ -183,11 +224,16 @@ replay = Action(
     states=(State.DELIVERED,),
     change=repair.replay,
     sends_again=True,
+    spares=f"name LIKE '%%{ON_FAILED_SUFFIX}'",
     button=_("Replay"),
     menu=_("Replay selected delivered rows"),
     past=_("Replayed"),
     done=ngettext_lazy("%(rows)s row will be sent again.", "%(rows)s rows will be sent again.", "count"),
-    rule=_("Only delivered rows can be replayed. They must have their payload, and a destination in the settings."),
+    rule=_(
+        "Only delivered rows can be replayed. They must have their payload, which erased rows do not,"
+        " and a destination in the settings."
+    ),
+    caution=_("Replaying a row that ran an on_failed compensates a second time."),
     warning=_(
         "Each message is sent again under the same id. Handlers and projections run again."
         " If a later row of the same key matches too and is delivered in the meantime, it is also sent again,"
@@ -216,5 +262,22 @@ discard = Action(
     rule=_("Delivered rows, and rows that a dispatcher is working on, cannot be discarded."),
     warning=_("A discarded message is never delivered, and cannot be brought back. Its key moves on without it."),
 )
+# Python and the command use it through erasing.py.
+erase = Action(
+    name="erase",
+    states=MAIN_STATES,
+    change=repair.erase,
+    deletes=True,
+    erases=True,
+    button=_("Erase"),
+    menu=_("Erase the contents of selected rows"),
+    past=_("Erased"),
+    done=ngettext_lazy("%(rows)s row was erased.", "%(rows)s rows were erased.", "count"),
+    rule=_("Rows that are in use, as by a dispatcher, and rows that have no contents left, cannot be erased."),
+    warning=_(
+        "The payload, headers, keys and error text are removed for good, also from on_failed copies."
+        " An undelivered message is never delivered, and its key moves on. A delivered one cannot be replayed."
+    ),
+)
 
-ACTIONS = {action.name: action for action in (retry, send_now, replay, recover, discard)}
+ACTIONS = {action.name: action for action in (retry, send_now, replay, recover, discard, erase)}

@@ -14,7 +14,7 @@ from ..exceptions import InvalidOption
 from ..inbox.parsing import receivers_of
 from ..models import OutboxDestination, OutboxMessage, OutboxMessageQuerySet
 from ..registry import Catalog, get_catalog
-from ..schema import NO_RECEIVER, PROJECTION_PREFIX, SOURCE_PREFIX
+from ..schema import NO_RECEIVER, ON_FAILED_SUFFIX, PROJECTION_PREFIX, SOURCE_PREFIX
 from ..store import stats
 from ..store.copy import copy_to
 from ..store.prune import clock
@@ -25,16 +25,18 @@ from .history import Actor
 
 
 class Backfill:
-    """An event counts as kept while any of its rows has the payload, in whatever state."""
+    """An event counts as kept while any of its rows has the payload, in whatever state, and none was erased."""
 
     def __init__(self, rows: OutboxMessageQuerySet, receiver: DestinationSettings) -> None:
         self.receiver = receiver
         self.store = batches.store_of(rows)
-        there = OutboxMessage.objects.filter(message_id=OuterRef("message_id"), destination=receiver.name)
+        there_or_erased = Q(destination=receiver.name) | Q(erased_at__isnull=False)
+        there = OutboxMessage.objects.filter(there_or_erased, message_id=OuterRef("message_id"))
         self.lacking = (
             rows.using(self.store.connection.alias)
             .filter(_taken_by(get_catalog(), receiver), ~Exists(there), size__gt=0)
             .exclude(destination__startswith=SOURCE_PREFIX)
+            .exclude(name__endswith=ON_FAILED_SUFFIX)
         )
 
     def count_by_name(self) -> Counter[str]:

@@ -38,6 +38,11 @@ class Actor(NamedTuple):
         return cls(f"{user}@{socket.gethostname()}", via)
 
 
+def caller(by: object) -> Actor:
+    """Whom a call from Python names. The default is the user that runs this process."""
+    return Actor.of_process("python") if by is None else Actor(str(by), "python")
+
+
 class RecordedRow(NamedTuple):
     id: int
     message_id: UUID

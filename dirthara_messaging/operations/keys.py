@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..models import OutboxMessage
@@ -59,9 +60,13 @@ class Place(NamedTuple):
 def place_in_key(reader: Reader, row: OutboxMessage, limit: int = 10) -> Place:
     if not row.in_order:
         return Place()
-    ahead = Selection(keys=[row.key or ""], destinations=[row.destination], ahead_of=row.pk)
+    ahead = replace(_lane(row), ahead_of=row.pk)
     return Place(reader.first(ahead, limit), reader.count(ahead), reader.count(_behind(row)))
 
 
 def _behind(row: OutboxMessage) -> Selection:
-    return Selection(keys=[row.key or ""], destinations=[row.destination], behind=row.pk)
+    return replace(_lane(row), behind=row.pk)
+
+
+def _lane(row: OutboxMessage) -> Selection:
+    return Selection(lanes=[row.lane or 0], destinations=[row.destination])

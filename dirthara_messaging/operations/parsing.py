@@ -46,6 +46,12 @@ def parse_row_number(text: str) -> int:
     return int(text)
 
 
+def parse_lane(text: str) -> int:
+    if not re.fullmatch("-?[0-9]{1,19}", text) or not -(2**63) <= int(text) < 2**63:
+        raise InvalidOption(f'"{printable(text[:80])}" is not the number of a lane.')
+    return int(text)
+
+
 def parse_time(text: str) -> datetime:
     """A date or time with the year first, in TIME_ZONE unless it has an offset, or an age such as "2h"."""
     typed = " ".join(text.split())

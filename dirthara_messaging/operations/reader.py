@@ -12,14 +12,14 @@ from .. import compat
 from ..models import OutboxMessage, OutboxMessageQuerySet
 from ..models.fields import UTCNow
 from ..registry import get_catalog
-from ..schema import Phase, lane_of
+from ..schema import REPLACE_LANES, Phase, lane_of
 from ..store import Store, stats, walk
 from ..store.prune import clock
 from ..store.states import MAIN_STATES, State
 from ..store.stats import DueRange
 from ..store.walk import IndexRange
 from .errors import ERROR_START
-from .selection import Selection, chain_ids, storable
+from .selection import Selection, chain_ids, lane_ranges, storable, with_key
 
 COUNT_LIMIT = 10_000
 # How many rows are searched for something that no index serves, such as a name or a failed attempt.
@@ -78,7 +78,8 @@ def is_latest_first(selection: Selection) -> bool:
 
 
 def _is_exact_search(selection: Selection) -> bool:
-    return bool(selection.ids or selection.keys or selection.correlation_ids or selection.search)
+    by_lane = selection.lanes or selection.keys or selection.replace_keys
+    return bool(selection.ids or by_lane or selection.correlation_ids or selection.search)
 
 
 class Reader:
@@ -137,6 +138,10 @@ class Reader:
             yield Q(), [IndexRange.of_table(self.store)]
         elif selection.ids:
             yield self._of_messages(selection.ids)
+        elif selection.lanes:
+            yield Q(), self._of_lanes(selection, set(selection.lanes))
+        elif selection.replace_keys:
+            yield Q(), self._across_lanes([REPLACE_LANES], Q(replace_key__in=storable(selection.replace_keys)))
         elif selection.keys:
             yield self._of_keys(selection, selection.keys)
         else:
@@ -165,12 +170,25 @@ class Reader:
         return Q(pk__in=ids), [IndexRange.of_table(self.store, ids)] if ids else []
 
     def _of_keys(self, selection: Selection, keys: Sequence[str]) -> tuple[Q, list[IndexRange]]:
+        keys = storable(keys)
+        tenants: Sequence[str | None] = storable(selection.tenants) or [None]
+        lanes = {lane_of(key, tenant) for key in keys for tenant in tenants}
+        # The lanes of other tenants, and of rows with a replace_key, cannot be worked out from the key.
+        others = [REPLACE_LANES] if selection.tenants else lane_ranges(keys)
+        rest = self._across_lanes(others, Q(key__in=keys) & ~Q(lane__in=lanes))
+        return with_key(keys), [*self._of_lanes(selection, lanes), *rest]
+
+    def _across_lanes(self, ranges: Sequence[tuple[int, int]], condition: Q) -> list[IndexRange]:
+        fitting = walk.condition_of(OutboxMessage.objects.using(self.alias).filter(condition))
+        return [IndexRange.of_lanes(self.store, first, last, fitting) for first, last in ranges]
+
+    def _of_lanes(self, selection: Selection, lanes: Collection[int]) -> list[IndexRange]:
         """Unfinished rows have a range of their own, so they are found however many delivered ones the key has."""
-        lanes, states = set(map(lane_of, storable(keys))), set(selection.states)
+        states = set(selection.states)
         sides = [False] if states == {State.DELIVERED} else [True, False]
         if selection.behind or selection.ahead_of or (states and states <= {State.HELD, State.BLOCKING}):
             sides = [True]
-        return Q(lane__in=lanes), [
+        return [
             IndexRange.of_lane(self.store, lane, name, in_order=side).between_ids(selection.behind, selection.ahead_of)
             for lane in lanes
             for name in set(selection.destinations) or stats.destinations_of(self.store, lane)

@@ -20,16 +20,18 @@ from ..exceptions import InvalidOption
 from ..models import OutboxMessageQuerySet
 from ..models.fields import UTCNow
 from ..registry import get_catalog
-from ..schema import MAX_CORRELATION_LENGTH, lane_of
+from ..schema import MAX_CORRELATION_LENGTH, REPLACE_LANES, lanes_of_all_tenants
 from ..store.states import State
 from . import parsing
 from .errors import CUT, ERROR_START, SUMMARY_LENGTH, VARIES, group_regex
 
 # What `Selection.parse` reads.
 FILTERS = (
-    *("id", "state", "destination", "name", "key", "correlation_id", "error", "error_group", "q"),
-    *("since", "until", "published_since", "published_until", "behind", "ahead_of"),
+    *("id", "state", "destination", "tenant", "name", "key", "replace_key", "correlation_id", "error", "error_group"),
+    *("q", "since", "until", "published_since", "published_until", "lane", "behind", "ahead_of"),
 )
+# Each key adds a level to the SQL, of which SQLite takes a thousand. More keys than this are found without an index.
+_MOST_INDEXED_KEYS = 500
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,10 @@ class Selection:
     ids: Sequence[UUID] = ()
     states: Sequence[State] = ()
     destinations: Sequence[str] = ()
+    tenants: Sequence[str] = ()
     names: Sequence[str] = ()
     keys: Sequence[str] = ()
+    replace_keys: Sequence[str] = ()
     correlation_ids: Sequence[str] = ()
     # Text that the last error contains, in any letter case.
     errors: Sequence[str] = ()
@@ -53,7 +57,9 @@ class Selection:
     until: datetime | None = None
     published_since: datetime | None = None
     published_until: datetime | None = None
-    # A row's number. With its key and destination, these give the rows that wait for it, or that it waits for.
+    # A key may have several lanes: one for each tenant, and one for each replace_key.
+    lanes: Sequence[int] = ()
+    # A row's number. With its lane and destination, these give the rows that wait for it, or that it waits for.
     behind: int | None = None
     ahead_of: int | None = None
 
@@ -65,7 +71,7 @@ class Selection:
             raise InvalidOption("Null characters are not allowed in a filter.")
         # A script's unset variable must not widen the choice to every row. Only a key can consist of spaces.
         for name, texts in given.items():
-            if any(not (text if name in ("key", "q") else text.strip(", \t\r\n")) for text in texts):
+            if any(not (text if name in ("key", "replace_key", "q") else text.strip(", \t\r\n")) for text in texts):
                 raise InvalidOption(f'The filter "{name}" is empty. Give it a value, or leave it out.')
         if any(len(text.strip()) > SUMMARY_LENGTH + len(CUT) for text in given["error_group"]):
             raise InvalidOption("No error group has so long a text. Copy it from the overview or from outbox_ready.")
@@ -77,7 +83,10 @@ class Selection:
             states=parsing.parse_states(given["state"]),
             destinations=parsing.parse_destinations(given["destination"], aliases),
             names=list(dict.fromkeys(name for text in given["name"] for name in parsing.parse_name(text))),
+            tenants=given["tenant"],
             keys=given["key"],
+            replace_keys=given["replace_key"],
+            lanes=list(map(parsing.parse_lane, given["lane"])),
             correlation_ids=given["correlation_id"],
             errors=[text.strip() for text in given["error"]],
             error_groups=given["error_group"],
@@ -115,11 +124,14 @@ class Selection:
             (self.states, lambda: _any(map(_in_state, self.states))),
             (self.destinations, lambda: Q(destination__in=storable(self.destinations))),
             (self.names, lambda: Q(name__in=storable(self.names))),
-            (self.keys, lambda: _with_key(self.keys)),
+            (self.tenants, lambda: Q(tenant__in=storable(self.tenants))),
+            (self.keys, lambda: with_key(self.keys)),
+            (self.replace_keys, lambda: Q(lane__range=REPLACE_LANES, replace_key__in=storable(self.replace_keys))),
+            (self.lanes, lambda: Q(lane__in=self.lanes)),
             (self.correlation_ids, lambda: _in_chain(self.correlation_ids)),
             (self.errors, lambda: _any(map(_with_error, storable(self.errors)))),
             (self.error_groups, lambda: _any(map(_in_group, storable(self.error_groups)))),
-            (self.search, lambda: _in_chain([self.search]) | _with_key(self.searched_keys)),
+            (self.search, lambda: _in_chain([self.search]) | with_key(self.searched_keys)),
             (self.since, lambda: Q(due_at__gte=self.since)),
             (self.until, lambda: Q(due_at__lt=self.until)),
             (self.ends_now, lambda: Q(due_at__lte=UTCNow())),
@@ -162,10 +174,18 @@ def _in_state(state: State) -> Q:
     )
 
 
-def _with_key(keys: Sequence[str]) -> Q:
-    """The lane finds the rows by index, and keeps apart keys that a collation would treat as equal."""
+def with_key(keys: Sequence[str]) -> Q:
+    """Of every tenant. The lanes only let the database find the rows by index."""
     wanted = storable(keys)
-    return Q(lane__in=[lane_of(key) for key in wanted], key__in=wanted)
+    if len(wanted) > _MOST_INDEXED_KEYS:
+        return Q(key__in=wanted)
+    return Q(key__in=wanted) & _any(Q(lane__range=each) for each in lane_ranges(wanted))
+
+
+def lane_ranges(keys: Sequence[str]) -> list[tuple[int, int]]:
+    """The parts of the lane index in which these keys can have rows. No two of them overlap."""
+    of_keys = {each for each in map(lanes_of_all_tenants, keys) if not REPLACE_LANES[0] <= each[0] <= REPLACE_LANES[1]}
+    return [REPLACE_LANES, *sorted(of_keys)]
 
 
 def _in_chain(correlation_ids: Sequence[str]) -> Q:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from ..schema import DESTINATION_TABLE, DUE_INDEX, Phase
 from .ordering import listed_ids, wake_heads
+from .prune import without_contents
 from .settle import NO_LEASE, take_back
 from .states import State
 from .store import Store
@@ -23,8 +24,10 @@ def condition(store: Store, states: Iterable[State], *, with_payload: bool) -> s
 
 
 def retry(store: Store, destination: str, ids: Collection[int], fits: str) -> list[int]:
+    # An open transaction that cancels a row has it locked. Waiting under the destination's lock would stop all keys.
+    locked = _lock(store, destination, ids, fits, wait=True)
     store.lock_destination(destination)
-    return _update(store, _START_AGAIN, _lock(store, destination, ids, fits, wait=True))
+    return _update(store, _START_AGAIN, locked)
 
 
 def send_now(store: Store, destination: str, ids: Collection[int], fits: str) -> list[int]:
@@ -44,6 +47,27 @@ def discard(store: Store, destination: str, ids: Collection[int], fits: str) -> 
         store.run(f"{store.dialect.delete} WHERE {store.dialect.among(locked)}")
         wake_heads(store, destination, {lane for lane in locked.values() if lane is not None}, {})
     return list(locked)
+
+
+def erase(store: Store, destination: str, ids: Collection[int], fits: str) -> list[int]:
+    """An unfinished row that remembers a duplicate is finished, not deleted. A repeat would bring its contents back."""
+    dialect = store.dialect
+    if locked := lock_idle(store, destination, ids, fits):
+        unfinished = f"phase <> {Phase.DELIVERED:d}"
+        forgettable = dialect.unindexed(f"{unfinished} AND NOT deduplicated")
+        store.run(f"{dialect.delete} WHERE {dialect.among(locked)} AND {forgettable}")
+        # MySQL assigns from left to right, so the phase comes after what depends on it.
+        finished = f"due_at = CASE WHEN {unfinished} THEN {{now}} ELSE due_at END, phase = {Phase.DELIVERED:d}"
+        emptied = f"{without_contents(store)}, replace_key = NULL, erased_at = {{now}}"
+        _update(store, f"{finished}, in_order = FALSE, claims = 0, {NO_LEASE}, {emptied}", locked)
+        wake_heads(store, destination, {lane for lane in locked.values() if lane is not None}, {})
+    return list(locked)
+
+
+def lock_idle(store: Store, destination: str, ids: Collection[int], fits: str) -> dict[int, int | None]:
+    """Lock the destination and those rows that nobody works on. A delivered row keeps its lease until it is settled."""
+    store.lock_destination(destination)
+    return _lock(store, destination, ids, f"{fits} AND (lease_token IS NULL OR lease_until <= {store.dialect.now})")
 
 
 def replay(store: Store, destination: str, ids: Collection[int], fits: str) -> list[int]:
@@ -97,8 +121,9 @@ def pass_time(store: Store, seconds: float) -> None:
     later = store.dialect.later
     store.run(
         f"UPDATE {store.dialect.table(DUE_INDEX)} SET due_at = {later('due_at')},"
-        f" lease_until = {later('lease_until')} WHERE phase <= {Phase.HELD:d}",
-        [-seconds, -seconds],
+        f" lease_until = {later('lease_until')}, waiting_since = {later('waiting_since')}"
+        f" WHERE phase <= {Phase.HELD:d}",
+        [-seconds, -seconds, -seconds],
     )
     store.run(
         f"UPDATE {store.dialect.table(DUE_INDEX)} SET lease_until = {later('lease_until')}"

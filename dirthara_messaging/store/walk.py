@@ -69,6 +69,13 @@ class IndexRange(NamedTuple):
         return found._replace(source=source, params=[lane, destination])
 
     @classmethod
+    def of_lanes(cls, store: Store, first: int, last: int, condition: Query) -> Self:
+        """The index has no order by id across lanes, so the database reads them all and sorts the rows that fit."""
+        source = f"FROM {store.dialect.table(LANE_INDEX)} WHERE lane BETWEEN {first:d} AND {last:d}"
+        # With a plain `id`, PostgreSQL would walk the whole table to save the sort.
+        return cls(f"{source} AND {store.dialect.unindexed(condition[0])}", condition[1], ("id + 0",))
+
+    @classmethod
     def of_correlation(cls, store: Store, correlation_id: str) -> Self:
         return cls._of_value(store, CORRELATION_INDEX, "correlation_id", correlation_id)
 

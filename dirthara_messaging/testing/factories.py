@@ -10,7 +10,7 @@ from factory.django import DjangoModelFactory
 from ..envelope import new_message_id
 from ..models import OutboxMessage
 from ..registry import get_catalog
-from ..schema import LOCAL, Phase, lane_of
+from ..schema import LOCAL, Phase, lane_of, replace_lane_of
 
 
 def _derived(function: Any) -> Any:
@@ -24,6 +24,12 @@ def _kind(row: Any) -> Any:
 def _destination(row: Any) -> str:
     routed = get_catalog().routes.get(type(row.message))
     return routed.name if routed else LOCAL
+
+
+def _lane(row: Any) -> int | None:
+    if row.replace_key:
+        return replace_lane_of(row.name, row.replace_key, row.tenant)
+    return lane_of(row.key, row.tenant) if row.key else None
 
 
 class OutboxMessageFactory(DjangoModelFactory[OutboxMessage]):
@@ -53,8 +59,9 @@ class OutboxMessageFactory(DjangoModelFactory[OutboxMessage]):
     key = None
     phase = Phase.READY
     tenant = None
-    lane = _derived(lambda row: lane_of(row.key, row.tenant) if row.key else None)
-    in_order = _derived(lambda row: bool(row.key) and row.phase != Phase.DELIVERED)
+    replace_key = None
+    lane = _derived(_lane)
+    in_order = _derived(lambda row: row.lane is not None and row.phase != Phase.DELIVERED)
 
     if TYPE_CHECKING:
 

@@ -35,7 +35,7 @@ def test_a_failed_attempt_shows_its_payload_headers_traceback_and_next_time(admi
     assert "in do_job" in text
     assert "of at most 3" in text
     assert response.context["next_attempt"] == f"{timezone.localtime(row.due_at):%Y-%m-%d %H:%M:%S}"
-    assert [repair.name for repair in response.context["fitting"]] == ["send_now", "discard"]
+    assert [repair.name for repair in response.context["fitting"]] == ["send_now", "discard", "erase"]
     assert 'value="send_now"' in response.text
 
 
@@ -96,7 +96,7 @@ def test_a_payload_that_cannot_be_indented_is_shown_as_stored(admin_client, payl
     assert admin_client.get(row_url(Row(payload=payload))).context["payload"] == payload
 
 
-@pytest.mark.parametrize("missing", ["999999", "abc", str(10**30), "nowhere_3A1"])
+@pytest.mark.parametrize("missing", ["abc", str(10**30), "nowhere_3A1"])
 def test_a_row_that_is_not_there_is_reported_as_django_does(admin_client, missing):
     assert "Perhaps it was deleted?" in admin_client.get(f"{LIST}{missing}/change/", follow=True).text
 

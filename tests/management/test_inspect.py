@@ -65,7 +65,7 @@ def test_an_unknown_id_says_where_it_may_have_gone():
     result = manage("outbox_inspect", "--id", uuid4(), "--json")
 
     assert (result.code, result.json) == (3, [])
-    assert "pruned or discarded" in result.err
+    assert "pruned, discarded or erased" in result.err
 
 
 @pytest.mark.django_db(databases=["default", "other"])

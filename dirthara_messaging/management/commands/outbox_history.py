@@ -10,7 +10,7 @@ from ..output import OperatorCommand, local_time, table
 
 
 class Command(OperatorCommand):
-    help = "List who retried, replayed, discarded or recovered which rows, latest first."
+    help = "List who retried, replayed, discarded, erased or recovered which rows, latest first."
 
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)

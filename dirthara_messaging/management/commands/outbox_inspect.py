@@ -22,8 +22,11 @@ MAX_LIMIT = 100_000
 # Each may hold a megabyte.
 MAX_IN_FULL = 100
 
-_COLUMNS = ("destination", "name", "version", "key", "correlation_id", "attempts", "worker", "size")
-_TIMES = ("created_at", "due_at", "lease_until", "delivered_at")
+_COLUMNS = (
+    *("destination", "tenant", "name", "version", "key", "replace_key", "correlation_id"),
+    *("attempts", "compensations", "worker", "size"),
+)
+_TIMES = ("created_at", "due_at", "lease_until", "delivered_at", "erased_at")
 
 
 class Command(OperatorCommand):
@@ -63,11 +66,10 @@ class Command(OperatorCommand):
         if not found:
             self.say("No rows.")
         elif not self.options["json"]:
-            heading = ["ID", "STATE", "DATABASE", "DESTINATION", "NAME", "KEY", "ATTEMPTS", "CREATED", "LAST ERROR"]
-            lines = [heading, *map(_cells, found[:limit])]
-            if len(aliases) == 1:
-                lines = [line[:2] + line[3:] for line in lines]
-            self.say(*table(lines[0], lines[1:]))
+            lines = list(map(_cells, found[:limit]))
+            is_needed = {"DATABASE": len(aliases) > 1, "TENANT": any(line["TENANT"] for line in lines)}
+            heading = [column for column in lines[0] if is_needed.get(column, True)]
+            self.say(*table(heading, ([line[column] for column in heading] for line in lines)))
             if len(found) > limit:
                 self.say(f"There are more than {counted(limit)}. For the older ones, raise LIMIT.")
 
@@ -81,7 +83,7 @@ class Command(OperatorCommand):
         if missing := set(filters.ids) - {row["message_id"] for row in found}:
             raise CommandError(
                 f"No matching row has the id {', '.join(sorted(map(str, missing)))}."
-                " It may have been pruned or discarded, or its transaction rolled back.",
+                " It may have been pruned, discarded or erased, or its transaction rolled back.",
                 returncode=NEEDS_ATTENTION,
             )
 
@@ -109,18 +111,21 @@ def _in_full(alias: str, row: OutboxMessage) -> dict[str, Any]:
     return _facts(row, "") | {"waits_for": head} | texts
 
 
-def _cells(row: dict[str, Any]) -> list[Any]:
-    return [
-        row["message_id"],
-        f"{row['state']} (held)" if row["held"] else row["state"],
-        row["database"],
-        row["destination"],
-        shortened(row["name"], 60),
-        shortened(row["key"], 30),
-        row["attempts"],
-        local_time(row["created_at"]),
-        shortened(row["last_error"], 100),
-    ]
+def _cells(row: dict[str, Any]) -> dict[str, Any]:
+    notes = {"held": row["held"], "compensated": row["compensations"]}
+    state = row["state"] + "".join(f" ({note})" for note, holds in notes.items() if holds)
+    return {
+        "ID": row["message_id"],
+        "STATE": "erased" if row["erased_at"] else state,
+        "DATABASE": row["database"],
+        "DESTINATION": row["destination"],
+        "TENANT": row["tenant"],
+        "NAME": shortened(row["name"], 60),
+        "KEY": shortened(row["key"], 30),
+        "ATTEMPTS": row["attempts"],
+        "CREATED": local_time(row["created_at"]),
+        "LAST ERROR": shortened(row["last_error"], 100),
+    }
 
 
 def _detail_lines(row: dict[str, Any]) -> Iterator[str]:

@@ -75,12 +75,16 @@ def _trouble_lines(described: dict[str, Any]) -> Iterator[str]:
         yield from ("", *table(["ROWS", "STATE", "DESTINATION", "ERROR"], groups, indent="  "))
     if blocked := described["blocked"]:
         keys = [
-            (shortened(each["key"], 60), each["destination"], _shown(each, "behind"), each["message_id"], each["state"])
+            (_key(each), each["destination"], _shown(each, "behind"), each["message_id"], each["state"])
             for each in blocked
         ]
         yield from ("", *table(["BLOCKED KEY", "DESTINATION", "ROWS BEHIND", "BLOCKED BY", "STATE"], keys, indent="  "))
         if described["blocked_keys"] > len(blocked):
             yield f"  These are {len(blocked)} of {_shown(described, 'blocked_keys')} blocked keys."
+
+
+def _key(blocked: dict[str, Any]) -> str:
+    return shortened(blocked["key"], 60) + (f" (tenant {blocked['tenant']})" if "tenant" in blocked else "")
 
 
 def _describe(overview: Overview) -> dict[str, Any]:
@@ -98,7 +102,8 @@ def _describe(overview: Overview) -> dict[str, Any]:
         **_figures(blocked_keys=total),
         "blocked": [
             {
-                "key": head.key,
+                "key": head.replace_key or head.key,
+                **({"tenant": head.tenant} if head.tenant else {}),
                 "destination": head.destination,
                 "message_id": head.message_id,
                 "state": detailed_state(head, head.seen_at).value,

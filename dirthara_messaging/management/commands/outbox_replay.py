@@ -67,7 +67,7 @@ class Command(ChosenRowsCommand):
                 " are pruned. If it is new or emptied, add --past-retention."
                 " Otherwise leave them out with --published-since."
             )
-        self.hint = " With --to, the id must be that of a kept event that the receiver lacks."
+        self.hint = " With --to, the id must be that of a kept event that the receiver lacks, and not erased."
         # Chosen before they are counted, so that no row is given that the question left out.
         chosen = {alias: backfill.choose() for alias, backfill in backfills.items()}
         result = Result(filters)
