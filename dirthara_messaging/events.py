@@ -1,11 +1,12 @@
 """Events: one row for each destination and projection that takes them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from .codec.keys import Key
-from .exceptions import InvalidMessageType, dotted
+from .codec.keys import Key, key_text
+from .conf import DestinationSettings
+from .exceptions import InvalidMessageType, InvalidOption, dotted
 from .outbox.publisher import Writer
-from .registry import get_catalog
+from .registry import Catalog, get_catalog
 from .registry.handlers import SENT_WITH, handlers_of
 
 
@@ -17,20 +18,55 @@ class EventBus:
         key: Key | None = None,
         headers: Mapping[str, str] | None = None,
         using: str | None = None,
+    ) -> str:
+        """Store the event in the open transaction, and return its id. One that nobody takes is kept as delivered."""
+        catalog = get_catalog()
+        receivers = _receivers(catalog, event)
+        return Writer(catalog, key=key, headers=headers, using=using).write(event, receivers)
+
+    def dispatch_many(
+        self,
+        events: Iterable[object],
+        *,
+        key: Key | None = None,
+        headers: Mapping[str, str] | None = None,
+        using: str | None = None,
     ) -> None:
-        """Store the event in the open transaction. One that nobody takes is kept as a delivered row."""
-        catalog, cls = get_catalog(), type(event)
-        if isinstance(event, type):
-            raise InvalidMessageType(f"{dotted(event)} is a class. Dispatch an instance of it.")
-        if cls in catalog.routes:
-            raise InvalidMessageType(
-                f'{dotted(cls)} is a message in "ROUTES", whose route an event would miss.'
-                ' Send it with publish(), or move it to "EVENTS".'
-            )
-        for kind, call in SENT_WITH.items():
-            if cls in handlers_of(kind) and not catalog.is_event(cls):
-                raise InvalidMessageType(f"{dotted(cls)} is a {kind}, whose handler would not run. Use {call}.")
-        Writer(catalog, key=key, headers=headers, using=using).write(event, catalog.receivers_of_event(cls))
+        """Store every event or none, in order and in bounded memory. The options apply to each."""
+        if not isinstance(events, Iterable) or get_catalog().is_event(type(events)):
+            raise InvalidOption("dispatch_many() takes an iterable of events. For one, use dispatch().")
+        key = key_text(key, "key=")
+        dispatch_with_keys(((event, key) for event in events), headers=headers, using=using)
+
+
+def dispatch_with_keys(
+    events: Iterable[tuple[object, str | None]], *, headers: Mapping[str, str] | None = None, using: str | None = None
+) -> None:
+    """As dispatch_many(), for events that each have a key of their own."""
+    catalog = get_catalog()
+    by_class: dict[type, list[DestinationSettings]] = {}
+
+    def receivers(event: object) -> list[DestinationSettings]:
+        if type(event) not in by_class:
+            by_class[type(event)] = _receivers(catalog, event)
+        return by_class[type(event)]
+
+    Writer(catalog, headers=headers, using=using).write_many((event, receivers(event), key) for event, key in events)
+
+
+def _receivers(catalog: Catalog, event: object) -> list[DestinationSettings]:
+    cls = type(event)
+    if isinstance(event, type):
+        raise InvalidMessageType(f"{dotted(event)} is a class. Dispatch an instance of it.")
+    if cls in catalog.routes:
+        raise InvalidMessageType(
+            f'{dotted(cls)} is a message in "ROUTES", whose route an event would miss.'
+            ' Send it with publish(), or move it to "EVENTS".'
+        )
+    for kind, call in SENT_WITH.items():
+        if cls in handlers_of(kind) and not catalog.is_event(cls):
+            raise InvalidMessageType(f"{dotted(cls)} is a {kind}, whose handler would not run. Use {call}.")
+    return catalog.receivers_of_event(cls)
 
 
 event_bus = EventBus()

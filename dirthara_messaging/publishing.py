@@ -7,7 +7,7 @@ from .conf.problems import Mistake
 from .contracts import MessagePublisher
 from .exceptions import RouteNotFound
 from .outbox import OutboxPublisher
-from .outbox.publisher import recorders
+from .outbox.recording import recorders
 from .registry import get_catalog, resolve
 from .registry.event_loop import finish
 from .routing import RoutingMessagePublisher
@@ -26,7 +26,7 @@ class _DirectPublisher:
 
     def publish(self, message: object) -> None:
         if recorders:
-            recorders[-1](message)
+            recorders[-1].record(message)
         else:
             finish(self._publisher.publish(message))
 

@@ -1,5 +1,6 @@
-"""What application code calls to write a message in its transaction."""
+"""What application code calls to write or cancel a message in its transaction."""
 
+from .cancelling import cancel
 from .publisher import OutboxPublisher, publish, publish_many
 
-__all__ = ["OutboxPublisher", "publish", "publish_many"]
+__all__ = ["OutboxPublisher", "cancel", "publish", "publish_many"]

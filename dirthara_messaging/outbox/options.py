@@ -9,6 +9,7 @@ from django.conf import settings
 from django.utils import timezone
 from django.utils.functional import Promise
 
+from ..codec.keys import Key, key_text
 from ..correlation import CAUSATION_ID, CORRELATION_ID, current_cause
 from ..exceptions import InvalidOption, MessageTooLarge
 from ..schema import MAX_CORRELATION_LENGTH, MAX_HEADER_BYTES, MAX_SECONDS
@@ -32,6 +33,29 @@ def due_time(delay: timedelta | float | None, at: datetime | None) -> float | da
     if settings.USE_TZ:
         raise InvalidOption("at= has no time zone, so it could mean several moments. Use timezone.make_aware().")
     return timezone.make_aware(at, timezone.get_default_timezone())
+
+
+def replace_key_text(replace_key: Key | None) -> str:
+    if text := key_text(replace_key, "replace_key="):
+        return text
+    raise InvalidOption("replace_key= is empty, so all such messages would share it. Pass an id, such as the order's.")
+
+
+def replacing(
+    replace_key: Key | None, max_delay: timedelta | float | None, dedup_key: Key | None
+) -> tuple[str, float | None]:
+    """The replace_key as text, and max_delay in seconds."""
+    if replace_key is None:
+        raise InvalidOption("max_delay= limits how long replacements put a message off, so it needs replace_key=.")
+    if dedup_key is not None:
+        raise InvalidOption(
+            "Give replace_key= or dedup_key=, not both. replace_key keeps the last message, and dedup_key the first."
+        )
+    seconds = max_delay.total_seconds() if isinstance(max_delay, timedelta) else max_delay
+    is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
+    if seconds is not None and not (is_number and 0 <= seconds <= MAX_SECONDS):
+        raise InvalidOption("max_delay= takes a timedelta or a number of seconds, from zero to ten years.")
+    return replace_key_text(replace_key), seconds
 
 
 def with_cause(headers: Mapping[str, str] | None) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Turn messages into rows, in the caller's transaction."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import datetime, timedelta
 from itertools import chain
@@ -12,20 +12,19 @@ from ..codec.keys import Key, key_text
 from ..conf import DestinationSettings
 from ..conf.problems import suggest
 from ..context import current_tenant, get_middleware
-from ..envelope import derived_message_id, new_message_id
+from ..envelope import derived_message_id, new_message_id, read_headers
 from ..exceptions import ConfigurationError, InvalidOption, MessageTooLarge, OutboxDisabled, dotted
 from ..registry import Catalog, get_catalog
-from ..schema import MAX_KEY_LENGTH, Phase
+from ..schema import MAX_KEY_LENGTH, MAX_TENANT_LENGTH, Phase, kind_in
 from ..store import Store, wakeup
+from ..store.cancel import Replaceable, replace
 from ..store.charsets import escaped_to_fit, require_fit
-from ..store.chunks import CHUNK_BYTES, in_chunks
+from ..store.chunks import in_chunks
 from ..store.databases import open_transaction
 from ..store.insert import NewRow, insert, insert_once
 from . import options
 from .announcements import Announcement
-
-# While testing.fake_messages() is active, the last of these takes messages in place of the database.
-recorders: list[Callable[[object], None]] = []
+from .recording import recorders
 
 
 def publish(
@@ -35,14 +34,20 @@ def publish(
     at: datetime | None = None,
     key: Key | None = None,
     dedup_key: Key | None = None,
+    replace_key: Key | None = None,
+    max_delay: timedelta | float | None = None,
     headers: Mapping[str, str] | None = None,
     using: str | None = None,
-) -> None:
-    """Store the message for its route's destination, in the open transaction."""
+) -> str:
+    """Store the message for its route's destination, in the open transaction. Return its id."""
     catalog = get_catalog()
-    destination = _outbox_route(catalog, message)
-    writer = Writer(catalog, delay=delay, at=at, key=key, headers=headers, using=using)
-    writer.write(message, [destination], dedup_key)
+    destination = outbox_destination(catalog.route_of(message), type(message))
+    writer = Writer(catalog, delay, at, key, headers, using)
+    if replace_key is not None or max_delay is not None:
+        return writer.replace(message, destination, *options.replacing(replace_key, max_delay, dedup_key))
+    if dedup_key is not None:
+        return writer.write_once(message, destination, dedup_key)
+    return writer.write(message, (destination,))
 
 
 def publish_many(
@@ -57,7 +62,10 @@ def publish_many(
     """Store every message or none, in order and in bounded memory. The options apply to each."""
     if not isinstance(messages, Iterable):
         raise InvalidOption("publish_many() takes an iterable of messages. For one, use publish().")
-    Writer(get_catalog(), delay=delay, at=at, key=key, headers=headers, using=using).write_many(messages)
+    catalog = get_catalog()
+    Writer(catalog, delay, at, key, headers, using).write_many(
+        (message, (outbox_destination(catalog.route_of(message), type(message)),), None) for message in messages
+    )
 
 
 class OutboxPublisher:
@@ -77,14 +85,26 @@ class OutboxPublisher:
         Writer(catalog).write(message, [destination])
 
 
-def _outbox_route(catalog: Catalog, message: object) -> DestinationSettings:
-    destination = catalog.route_of(message)
-    if destination.publisher:
+def outbox_destination(route: DestinationSettings, cls: type) -> DestinationSettings:
+    if route.publisher:
         raise ConfigurationError(
-            f'{dotted(type(message))} is routed to "{destination.name}", a PUBLISHER, which has no outbox.'
+            f'{dotted(cls)} is routed to "{route.name}", a PUBLISHER, which has no outbox.'
             " Use dirthara_messaging.publish(), or give the destination a TRANSPORT."
         )
-    return destination
+    return route
+
+
+def require_enabled(catalog: Catalog) -> None:
+    if not catalog.settings.enabled:
+        raise OutboxDisabled('The outbox is off. Set DIRTHARA_MESSAGING["ENABLED"] to True to publish.')
+
+
+def replaceable(catalog: Catalog, store: Store, cls: type, replace_key: str, tenant: str | None) -> Replaceable:
+    require_fit(store, replace_key, "replace_key=", MAX_KEY_LENGTH)
+    require_fit(store, tenant or "", "The tenant", MAX_TENANT_LENGTH)
+    kind = catalog.type_of(cls)
+    others = (name for name in catalog.destinations if name.isascii() and not kind_in(name))
+    return Replaceable((kind.name, *kind.aliases), replace_key, tenant, [*{catalog.routes[cls].name, *others}])
 
 
 def _deduplicated_id(name: str, dedup_key: Key, tenant: str | None) -> str:
@@ -93,71 +113,104 @@ def _deduplicated_id(name: str, dedup_key: Key, tenant: str | None) -> str:
     raise InvalidOption("dedup_key= is empty, so it would make all such messages one. Pass None instead.")
 
 
+def _copies(row: NewRow, destinations: Sequence[DestinationSettings]) -> list[NewRow]:
+    """An event's rows for the destinations after the first."""
+    return [row._replace(destination=other.name) for other in destinations[1:]]
+
+
+# A message or an event, its destinations, and a key that takes the place of the call's.
+Addressed = tuple[object, Sequence[DestinationSettings], str | None]
+
+
 class Writer:
     """One call's options and transaction. It refuses before any SQL, so the transaction stays usable."""
+
+    _announcement: Announcement | None = None
 
     def __init__(
         self,
         catalog: Catalog,
-        *,
         delay: timedelta | float | None = None,
         at: datetime | None = None,
         key: Key | None = None,
         headers: Mapping[str, str] | None = None,
         using: str | None = None,
     ) -> None:
-        if not catalog.settings.enabled:
-            raise OutboxDisabled('The outbox is off. Set DIRTHARA_MESSAGING["ENABLED"] to True to publish.')
+        require_enabled(catalog)
         self.catalog = catalog
-        self.due = options.due_time(delay, at)
-        self.key = key_text(key, "key=")
+        # Most calls have no options, and a publish is counted in microseconds.
+        self.due = None if delay is None and at is None else options.due_time(delay, at)
+        self.key = None if key is None else key_text(key, "key=")
         self.headers = options.with_cause(headers)
-        self.header_columns = options.header_columns(self.headers)
+        self.header_columns = options.header_columns(self.headers) if self.headers else (None, None)
         self.traced = tracing.enabled()
         self.store = Store(open_transaction(using))
         self.tenant = current_tenant(self.store.connection)
         self.middleware = get_middleware()
-        self._announcement: Announcement | None = None
 
-    def write(self, message: object, destinations: Sequence[DestinationSettings], dedup_key: Key | None = None) -> None:
+    def write(self, message: object, destinations: Sequence[DestinationSettings]) -> str:
         """One row for each destination, under one id. With none, a delivered row that says so."""
-        row = self._row(message, destinations or [self.catalog.no_receiver], dedup_key)
+        row = self._row(message, destinations or (self.catalog.no_receiver,), self.key)
         if recorders:
-            recorders[-1](message)
-        elif not destinations:
-            if self.catalog.no_receiver.policy.retention_seconds != 0:
-                insert(
-                    self.store,
-                    [row],
-                    phase=Phase.DELIVERED,
-                    note="No destination or projection takes this event.",
-                )
-        elif dedup_key is None:
-            self._insert([row] + [row._replace(destination=other.name) for other in destinations[1:]])
-        elif insert_once(self.store, row, self.due, self._ids_under_aliases(message, dedup_key)):
+            self._record(message, row)
+        elif len(destinations) == 1:
+            insert(self.store, [row], due=self.due)
             self._announce([row])
+        else:
+            for chunk in in_chunks([row, *_copies(row, destinations)]):
+                self._insert(chunk)
+        return row.message_id
 
-    def write_many(self, messages: Iterable[object]) -> None:
+    def write_once(self, message: object, destination: DestinationSettings, dedup_key: Key) -> str:
+        """For a repeat, return the id of the first message."""
+        kind = self.catalog.type_of(type(message))
+        # The first message with this dedup_key may have been published before its class was renamed.
+        message_id, *old_ids = (_deduplicated_id(name, dedup_key, self.tenant) for name in (kind.name, *kind.aliases))
+        row = self._row(message, (destination,), self.key, message_id)
         if recorders:
-            for message in [message for message in messages if self._routed_row(message)]:
-                recorders[-1](message)
+            self._record(message, row, dedup_key=key_text(dedup_key, "dedup_key="))
+        elif first_id := insert_once(self.store, row, self.due, old_ids):
+            return first_id
+        else:
+            self._announce([row])
+        return message_id
+
+    def replace(
+        self, message: object, destination: DestinationSettings, replace_key: str, max_delay: float | None
+    ) -> str:
+        row = self._row(message, (destination,), self.key)
+        which = replaceable(self.catalog, self.store, type(message), replace_key, self.tenant)
+        if recorders:
+            limit = None if max_delay is None else timedelta(seconds=max_delay)
+            self._record(message, row, replace_key=replace_key, max_delay=limit)
+        else:
+            replace(self.store, row, which, self.due, max_delay)
+            self._announce([row])
+        return row.message_id
+
+    def write_many(self, messages: Iterable[Addressed]) -> None:
+        if recorders:
+            no_receiver = (self.catalog.no_receiver,)
+            rows = [(each, self._row(each, to or no_receiver, key or self.key)) for each, to, key in messages]
+            for message, row in rows:
+                self._record(message, row)
             return
-        chunks = in_chunks(map(self._routed_row, messages))
+        chunks = in_chunks(self._rows(messages))
         first, second = next(chunks, []), next(chunks, [])
         # If a later message is refused, the chunks that were already written must be rolled back.
         with atomic(using=self.store.connection.alias) if second else nullcontext():
             for chunk in filter(None, chain([first, second], chunks)):
                 self._insert(chunk)
 
-    def _ids_under_aliases(self, message: object, dedup_key: Key) -> list[str]:
-        """The first message with this dedup_key may have been published before its class was renamed."""
-        aliases = self.catalog.type_of(type(message)).aliases
-        return [_deduplicated_id(alias, dedup_key, self.tenant) for alias in aliases]
+    def _rows(self, messages: Iterable[Addressed]) -> Iterator[NewRow]:
+        for message, destinations, key in messages:
+            yield (row := self._row(message, destinations or (self.catalog.no_receiver,), key or self.key))
+            if len(destinations) > 1:
+                yield from _copies(row, destinations)
 
-    def _routed_row(self, message: object) -> NewRow:
-        return self._row(message, (_outbox_route(self.catalog, message),), None)
-
-    def _row(self, message: object, destinations: Sequence[DestinationSettings], dedup_key: Key | None) -> NewRow:
+    def _row(
+        self, message: object, destinations: Sequence[DestinationSettings], key: str | None, message_id: str = ""
+    ) -> NewRow:
         """The row for the first destination, once the payload is known to fit them all."""
         kind = self.catalog.type_of(type(message))
         payload = kind.codec.encode(message)
@@ -171,12 +224,11 @@ class Writer:
                     f' ({destination.policy.max_payload_bytes}) of "{destination.name}".'
                     " Store the data elsewhere and publish its id."
                 )
-        key = self.key
         if key is None and kind.key_field:
             key = key_text(getattr(message, kind.key_field), f"The KEY field {kind.key_field!r}")
         if key:
             require_fit(self.store, key, "The key", MAX_KEY_LENGTH)
-        message_id = new_message_id() if dedup_key is None else _deduplicated_id(kind.name, dedup_key, self.tenant)
+        message_id = message_id or new_message_id()
         headers, name = self.header_columns, destinations[0].name
         if self.traced or self.middleware.adds_headers:
             added = tracing.creation_headers(message_id, name) if self.traced else {}
@@ -184,16 +236,28 @@ class Writer:
         text = payload.decode()
         return NewRow(message_id, name, kind.name, kind.version, len(payload), text, key, *headers, self.tenant)
 
+    def _record(self, message: object, row: NewRow, **details: object) -> None:
+        if isinstance(self.due, datetime):
+            details["at"] = self.due
+        elif self.due is not None:
+            details["delay"] = timedelta(seconds=self.due)
+        headers = read_headers(row.headers) if row.headers else {}
+        recorders[-1].record(message, id=row.message_id, key=row.key, headers=headers, tenant=row.tenant, **details)
+
     def _insert(self, rows: list[NewRow]) -> None:
-        # An event's rows repeat its payload, and together they may be more than one statement can hold.
-        large = len(rows) > 1 and rows[0].message_id == rows[1].message_id and rows[0].size * len(rows) > CHUNK_BYTES
-        for part in ([row] for row in rows) if large else [rows]:
-            insert(self.store, part, due=self.due)
-        self._announce(rows)
+        no_receiver = self.catalog.no_receiver
+        if unwanted := [row for row in rows if row.destination == no_receiver.name]:
+            rows = [row for row in rows if row.destination != no_receiver.name]
+            if no_receiver.policy.retention_seconds != 0:
+                note = "No destination or projection takes this event."
+                insert(self.store, unwanted, phase=Phase.DELIVERED, note=note)
+        if rows:
+            insert(self.store, rows, due=self.due)
+            self._announce(rows)
 
     def _announce(self, rows: list[NewRow]) -> None:
         connection = self.store.connection
-        if self.due is None:
+        if self.due is None and self.store.dialect.has_notify:
             wakeup.after_commit(self.store, {row.destination for row in rows})
         if Announcement.is_wanted(connection):
             self._announcement = self._announcement or Announcement(connection, self.catalog.settings.service)

@@ -13,8 +13,21 @@ from ..envelope import Envelope, read_headers
 from ..schema import Phase
 from .bookmarks import ClaimBookmark, LaneBookmarks
 from .due import Scope, having_rows
-from .ordering import LANE, Candidate, Choice, KeyedClaims, Lanes, choose, hold, lane_depths, read_lanes
+from .ordering import (
+    LANE,
+    Candidate,
+    Choice,
+    KeyedClaims,
+    LaneRow,
+    Lanes,
+    choose,
+    hold,
+    lane_depths,
+    lock_unless_busy,
+    read_lanes,
+)
 from .probe import Place, position_before
+from .replaced import Replaced, drop_replaced
 from .store import Store
 
 # How many due rows a claim reads when it expects them to be blocked.
@@ -63,6 +76,29 @@ class _Search:
         if self.skip_lanes:
             terms.append(f" AND (NOT in_order OR lane NOT IN ({','.join(map(str, self.skip_lanes))}))")
         return "".join(terms)
+
+
+def _choose_and_lock(
+    store: Store,
+    search: _Search,
+    candidates: list[Candidate],
+    rows: list[LaneRow],
+    leased: Collection[int],
+    replaced: Replaced,
+) -> tuple[Lanes, Choice]:
+    """A chosen row that was no candidate is not locked yet. If it is being cancelled, it blocks its lane for now."""
+    avoid, locked = {*search.avoid, *replaced.kept}, {candidate[0] for candidate in candidates}
+    while True:
+        lanes = Lanes(rows, leased, avoid)
+        choice = choose(candidates, lanes, search.limit, replaced.lanes)
+        if store.dialect.has_one_writer:
+            return lanes, choice
+        wanted = choice.taken.keys() - locked
+        # A cancel may also have emptied the row since it was read.
+        locked |= lock_unless_busy(store, wanted, "size > 0 OR replace_key IS NULL")
+        if wanted <= locked:
+            return lanes, choice
+        avoid |= wanted - locked
 
 
 class Claimer:
@@ -142,20 +178,24 @@ class Claimer:
                     # The guess was wrong. Start again, with the lock.
                     continue
 
+                starts = self._lane_bookmarks.starts(candidates)
+                replaced = drop_replaced(store, self.scope.destination, depths, starts, search.not_gone)
+                if replaced.dropped:
+                    # Some of the candidates may be gone.
+                    continue
+
                 finished_tokens = (self.settled_token, search.after.token if search.after else None)
                 keyed_claims = KeyedClaims(store, stored_claims, finished_tokens)
-                starts = self._lane_bookmarks.starts(candidates)
                 rows = read_lanes(store, self.scope, depths, starts, search.not_gone)
-                lanes = Lanes(rows, keyed_claims.leased_lanes, search.avoid)
+                lanes, choice = _choose_and_lock(store, search, candidates, rows, keyed_claims.leased_lanes, replaced)
                 self._lane_bookmarks.move(lanes, search.after.ids if search.after else ())
-                choice = choose(candidates, lanes, search.limit)
-                if choice.taken or choice.held or not lanes.leased:
+                if choice.taken or choice.held or not (lanes.leased or replaced.lanes):
                     if claim := self._apply(store, candidates, choice, started, starts):
                         keyed_claims.add(store, claim.destination, claim.token, claim.lanes)
                     return claim, choice
 
-            # Each candidate is the head of a lane that another worker is processing. A head must stay ready and
-            # cannot be held, so skip these rows and search again.
+            # Each candidate is the head of a lane that another worker is processing, or waits for a row that it
+            # replaces. Such rows must stay ready and cannot be held, so skip them and search again.
             skip_ids = [*search.skip_ids, *(row_id for row_id, *_ in candidates)]
             search = replace(search, rows_to_read=max(search.rows_to_read, BLOCKED_ROWS_PER_CLAIM), skip_ids=skip_ids)
 

@@ -18,6 +18,7 @@ from ..schema import (
     lane_of,
 )
 from .charsets import escaped_to_fit, narrow_charset, require_fit
+from .dialects import Dialect
 from .mocked_clock import mocked_due_time
 from .store import Store
 
@@ -35,6 +36,21 @@ class NewRow(NamedTuple):
     tenant: str | None = None
 
 
+class Replacement(NamedTuple):
+    """What a row with a replace_key has in addition."""
+
+    replace_key: str
+    lane: int
+    # When the first of the messages that it replaces was published. None is now.
+    waiting_since: datetime | None
+    # It is due no later than this: a time, which may have passed, or seconds from now.
+    latest: float | datetime | None
+
+
+# A column, the SQL for its value, and that SQL's parameters.
+_Column = tuple[str, str, tuple[object, ...]]
+
+
 def insert(
     store: Store,
     rows: Sequence[NewRow],
@@ -44,59 +60,82 @@ def insert(
     skip_repeats: bool | None = None,
     phase: Phase = Phase.READY,
     note: str = "",
+    replacement: Replacement | None = None,
 ) -> bool:
     """Return whether any row was new. The caller keeps `rows` to about a thousand, and a megabyte or one row.
 
-    `due` is a delay in seconds or a time; such rows take no part in ordering.
+    `due` is a delay in seconds or a time; such rows take no part in their key's order.
     `deduplicated` keeps the rows for DEDUP_SECONDS. It is the default of `skip_repeats`, which leaves out a row
     whose message id is there for that destination. `phase` and `note` store rows that are already finished.
     """
     dialect = store.dialect
     if narrow_charset(store):
         rows, note = [_fitted(store, row, phase) for row in rows], escaped_to_fit(store, note)
-    shared: list[tuple[str, str, object]] = []
-    if due is not None and (mocked := mocked_due_time(due)):
-        shared.append(("due_at", "%s", dialect.time_value(mocked)))
-    elif isinstance(due, datetime):
-        greatest = "MAX" if dialect.has_one_writer else "GREATEST"
-        shared.append(("due_at", f"{greatest}({dialect.now}, %s)", dialect.time_value(due)))
+    shared: list[_Column] = []
+    if replacement:
+        shared += _replacement_columns(dialect, due, replacement)
     elif due is not None:
-        shared.append(("due_at", dialect.later(dialect.now), due))
+        shared.append(("due_at", *_time(dialect, due)))
     if deduplicated:
-        shared.append(("deduplicated", "%s", True))
+        shared.append(("deduplicated", "%s", (True,)))
     if phase is not Phase.READY:
-        shared += [("phase", "%s", phase.value), ("last_error", "%s", note)]
-    if phase is Phase.DELIVERED:
-        shared.append(("delivered_at", dialect.later(dialect.now), 0))
+        shared += [("phase", "%s", (phase.value,)), ("last_error", "%s", (note,))]
+        if phase is Phase.DELIVERED:
+            shared.append(("delivered_at", dialect.later(dialect.now), (0,)))
 
     # Columns that no row needs are left to their defaults, which makes publishing a good deal cheaper.
+    # It also lets a project's migration publish before the newer columns exist.
     columns, template = "message_id, destination, name, version, size, payload", "%s, %s, %s, %s, %s, %s"
     same: tuple[object, ...] = ()
-    # A project's migration may publish before the one that adds this column has run.
-    has_tenants = bool([row for row in rows if row.tenant])
-    if has_extras := has_tenants or bool([row for row in rows if row.key or row.headers]):
+    if has_extras := replacement or [row for row in rows if row.key or row.headers or row.tenant]:
+        has_tenants = any(row.tenant for row in rows)
         columns += f", {dialect.key}, headers, correlation_id{', tenant' * has_tenants}, lane, in_order"
         template += ", %s" * (5 + has_tenants)
-    for column, sql, value in shared:
+    for column, sql, params in shared:
         columns += f", {column}"
         template += f", {sql}"
-        same += (value,)
+        same += params
     values: list[tuple[object, ...]]
-    if has_extras:
-        ordered, keyless = due is None and phase is Phase.READY, (None, False, *same)
-        values = [
-            row[: 9 + has_tenants] + ((lane_of(row.key, row.tenant), ordered, *same) if row.key else keyless)
-            for row in rows
-        ]
-    else:
+    if not has_extras:
         values = [row[:6] + same for row in rows]
+    elif replacement:
+        values = [(*row[: 9 + has_tenants], replacement.lane, True, *same) for row in rows]
+    else:
+        width, ordered, keyless = 9 + has_tenants, due is None and phase is Phase.READY, (None, False, *same)
+        values = [
+            row[:width] + ((lane_of(row.key, row.tenant), ordered, *same) if row.key else keyless) for row in rows
+        ]
 
     tail = (
         dialect.ignore_conflict.format(column="id") if (deduplicated if skip_repeats is None else skip_repeats) else ""
     )
-    with _Guard(store), store.connection.cursor() as cursor:
+    with CallerGuard(store), store.connection.cursor() as cursor:
         dialect.insert(cursor, f"{MESSAGE_TABLE} ({columns})", f"({template})", tail, values)
         return not tail or dialect.wrote_rows(cursor)
+
+
+def _time(dialect: Dialect, due: float | datetime) -> tuple[str, tuple[object, ...]]:
+    """SQL and its parameters for that many seconds from now, or for that time. It is never in the past."""
+    if mocked := mocked_due_time(due):
+        return "%s", (dialect.time_value(mocked),)
+    if isinstance(due, datetime):
+        return f"{dialect.greatest}({dialect.now}, %s)", (dialect.time_value(due),)
+    return dialect.later(dialect.now), (due,)
+
+
+def _replacement_columns(dialect: Dialect, due: float | datetime | None, replacement: Replacement) -> list[_Column]:
+    def exactly(time: float | datetime) -> tuple[str, tuple[object, ...]]:
+        return ("%s", (dialect.time_value(time),)) if isinstance(time, datetime) else _time(dialect, time)
+
+    sql, params = (dialect.now, ()) if due is None else _time(dialect, due)
+    if replacement.latest is not None:
+        latest, more = exactly(replacement.latest)
+        sql, params = f"{dialect.least}({sql}, {latest})", params + more
+    return [
+        ("replace_key", "%s", (replacement.replace_key,)),
+        ("waiting_since", *exactly(replacement.waiting_since or 0)),
+        ("due_at", sql, params),
+    ]
 
 
 def _fitted(store: Store, row: NewRow, phase: Phase) -> NewRow:
@@ -116,23 +155,24 @@ def _fitted(store: Store, row: NewRow, phase: Phase) -> NewRow:
     )
 
 
-def insert_once(store: Store, row: NewRow, due: float | datetime | None, other_ids: Sequence[str] = ()) -> bool:
-    """Insert a row with a dedup_key, unless its destination has one with its id or with one of `other_ids`."""
+def insert_once(store: Store, row: NewRow, due: float | datetime | None, other_ids: Sequence[str] = ()) -> str | None:
+    """Insert a row with a dedup_key. If its destination has its id or one of `other_ids`, return that id instead."""
     ids = [row.message_id, *other_ids]
     same = f"message_id IN ({', '.join(['%s'] * len(ids))}) AND destination = %s"
-    with _Guard(store):
-        if not store.dialect.has_one_writer:
-            # A repeat that is seen first takes no lock on the stored row, which would keep its dispatcher waiting.
-            if store.rows(f"SELECT 1 FROM {MESSAGE_TABLE} WHERE {same}", [*ids, row.destination]):
-                return False
-        # On SQLite a transaction that reads first may be unable to write. So this looks with a write.
-        elif other_ids and store.run(f"UPDATE {MESSAGE_TABLE} SET size = size WHERE {same}", [*ids, row.destination]):
-            return False
+    params = [*ids, row.destination]
+    with CallerGuard(store):
+        # A repeat that is seen first takes no lock on the stored row, which would keep its dispatcher waiting.
+        # On SQLite a transaction that reads first may be unable to write. So there this looks with a write.
+        must_read = not store.dialect.has_one_writer or (
+            other_ids and store.run(f"UPDATE {MESSAGE_TABLE} SET size = size WHERE {same}", params)
+        )
+        if must_read and (stored := store.column(f"SELECT message_id FROM {MESSAGE_TABLE} WHERE {same}", params)):
+            return str(stored[0])
     with store.dialect.one_waiter(store.connection, row.message_id):
-        return insert(store, [row], due=due, deduplicated=True)
+        return None if insert(store, [row], due=due, deduplicated=True) else row.message_id
 
 
-class _Guard:
+class CallerGuard:
     """Around a statement in the caller's transaction: a missing table leaves it usable, other errors do not."""
 
     migrated: set[tuple[str, str]] = set()

@@ -4,9 +4,11 @@ A lane is the unfinished rows of one key and destination, by id. Its first row i
 head on, and stops at the first row that is failed, leased or not yet due. The rows behind that one are held, so that
 later claims do not see them. A head is never held: whoever removes one wakes the next.
 
-Holding and waking both run under the destination's lock, so no wake-up is lost.
+Holding and waking both run under the destination's lock, so no wake-up is lost. Nothing waits for a row under that
+lock, because a project's open transaction may be cancelling the row.
 """
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +24,7 @@ from .together import Query
 # SQL for a row's lane, which is NULL when the row takes no part in ordering.
 LANE = "CASE WHEN in_order THEN lane END"
 MAX_BATCH_BYTES = 8_000_000
+_WAKE_TRIES = 10
 
 # A due row that a claim has found and locked: id, lane, size, count of unsettled claims, due_at.
 Candidate = tuple[int, int | None, int, int, str]
@@ -81,7 +84,7 @@ def read_lanes(
 ) -> list[LaneRow]:
     """The first `depth` rows of each lane that meet the SQL `condition`, by id."""
     columns = f"id, lane, size, phase <> {Phase.FAILED:d} AND claims = 0 AND {scope.takeable(store)} AS free"
-    condition += _unfinished(store)
+    condition += unfinished(store)
     statements = store.dialect.select_lanes(columns, scope.params, scope.destination, depths, starts, condition)
     return sorted(chain.from_iterable(store.rows(sql, params) for sql, params in statements))
 
@@ -117,8 +120,11 @@ class Choice:
     abandoned: int = 0
 
 
-def choose(candidates: Sequence[Candidate], lanes: Lanes, limit: int) -> Choice:
-    """Decide which rows a claim takes and which it holds. This uses up the lanes' free rows."""
+def choose(candidates: Sequence[Candidate], lanes: Lanes, limit: int, never_held: Collection[int] = ()) -> Choice:
+    """Decide which rows a claim takes and which it holds. This uses up the lanes' free rows.
+
+    The rows of the lanes in `never_held` stay ready when they are blocked.
+    """
     choice = Choice(blocked_lanes=lanes.blocked)
     taken, bytes_left = choice.taken, MAX_BATCH_BYTES
     for row_id, lane, size, claims, _ in candidates:
@@ -149,7 +155,7 @@ def choose(candidates: Sequence[Candidate], lanes: Lanes, limit: int) -> Choice:
         choice.held = [
             row_id
             for row_id, lane, *_ in candidates[: choice.examined]
-            if lane in lanes.blocked and row_id not in taken and row_id != lanes.heads[lane]
+            if lane in lanes.blocked and lane not in never_held and row_id not in taken and row_id != lanes.heads[lane]
         ]
     return choice
 
@@ -165,12 +171,27 @@ def held_rows(store: Store, destination: str) -> Query:
     return f"FROM {store.dialect.table(DUE_INDEX)} WHERE phase = {Phase.HELD:d} AND destination = %s", [destination]
 
 
-def wake(store: Store, ids: Collection[int]) -> int:
+def lock_unless_busy(store: Store, ids: Collection[int], condition: str = "TRUE") -> set[int]:
+    """Lock those of the rows that meet the condition and that nobody else has locked, and return their ids."""
     dialect = store.dialect
-    return store.run(
-        f"UPDATE {dialect.table()} SET phase = {Phase.READY:d}"
-        f" WHERE {dialect.among(ids)} AND {dialect.unindexed(f'phase = {Phase.HELD:d}')}"
-    )
+    if not ids:
+        return set()
+    where = f"{dialect.among(ids)} AND {dialect.unindexed(condition)}"
+    return set(store.column(f"SELECT id FROM {dialect.table()} WHERE {where}{dialect.skip_locked}"))
+
+
+def wake(store: Store, ids: Collection[int]) -> int:
+    """A row that is being cancelled is left. Its commit wakes the next row, and after a rollback stranded.py does."""
+    dialect, is_held = store.dialect, f"phase = {Phase.HELD:d}"
+    locked = lock_unless_busy(store, ids, is_held)
+    # A claim for another destination may have locked one in passing.
+    for _ in range(_WAKE_TRIES if dialect.locks_past_range else 0):
+        if len(locked) < len(ids):
+            time.sleep(0.005)
+            locked |= lock_unless_busy(store, set(ids) - locked, is_held)
+    if not locked:
+        return 0
+    return store.run(f"UPDATE {dialect.table()} SET phase = {Phase.READY:d} WHERE {dialect.among(locked)}")
 
 
 def wake_heads(store: Store, destination: str, lanes: Collection[int], starts: Mapping[int, int]) -> int:
@@ -193,9 +214,9 @@ def select_heads(
 ) -> Iterable[tuple[str, list[object]]]:
     """The statements of read_heads(), for a caller that sends those of many destinations together."""
     depths = dict.fromkeys(lanes, 1)
-    return store.dialect.select_lanes("id, lane, phase", (), destination, depths, starts, _unfinished(store))
+    return store.dialect.select_lanes("id, lane, phase", (), destination, depths, starts, unfinished(store))
 
 
-def _unfinished(store: Store) -> str:
+def unfinished(store: Store) -> str:
     # A row that someone marked as delivered by hand still has `in_order` set.
     return f" AND {store.dialect.unindexed(f'phase < {Phase.DELIVERED:d}')}"

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from ..lazy import lazy_exports
-from .fakes import FakeMessagePublisher, fake_messages
+from .fakes import FakeMessagePublisher, PublishCall, fake_messages
 
-__all__ = ["FakeMessagePublisher", "drain_outbox", "fake_messages"]
+__all__ = ["FakeMessagePublisher", "PublishCall", "drain_outbox", "fake_messages"]
 
 if TYPE_CHECKING:
     from .drain import drain_outbox

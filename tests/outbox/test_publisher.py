@@ -16,7 +16,7 @@ from dirthara_messaging import exceptions, outbox, publish
 from dirthara_messaging.envelope import new_message_id
 from dirthara_messaging.models import OutboxMessage
 from dirthara_messaging.signals import message_published
-from dirthara_messaging.store.insert import _Guard
+from dirthara_messaging.store.insert import CallerGuard
 from dirthara_messaging.testing import drain_outbox
 from tests.support.memory import peak_memory
 from tests.support.waiting import wait_until
@@ -51,7 +51,7 @@ def test_message_ids_are_distinct_version_7_uuids_in_time_order():
 
 
 def test_a_publish_is_one_statement(atomic, django_assert_num_queries):
-    _Guard.migrated.clear()
+    CallerGuard.migrated.clear()
     with django_assert_num_queries(1):
         publish(Parcel(1))
 
@@ -139,7 +139,7 @@ def test_publishing_raises_while_the_outbox_is_off(atomic, configure):
 
 @pytest.mark.parametrize("options", [{}, {"dedup_key": "a"}])
 def test_a_missing_table_is_named_and_leaves_the_transaction_usable(without_tables, options):
-    _Guard.migrated.clear()
+    CallerGuard.migrated.clear()
     with transaction.atomic():
         with pytest.raises(exceptions.OutboxNotMigrated, match=r"manage\.py migrate"):
             outbox.publish(Parcel(1), **options)

@@ -56,6 +56,7 @@ class Dialect(ABC):
     now: str
     key = '"key"'
     message_id = "message_id"
+    greatest, least = "GREATEST", "LEAST"
     for_update = " FOR UPDATE"
     skip_locked = " FOR UPDATE SKIP LOCKED"
     ignore_conflict = " ON CONFLICT DO NOTHING"
@@ -154,6 +155,22 @@ class Dialect(ABC):
                 for lane, depth in chunk
             )
             yield " UNION ALL ".join(selects), [*params, destination] * len(chunk)
+
+    def select_whole_lanes(
+        self, columns: str, lanes: Collection[int], destinations: Sequence[str], condition: str
+    ) -> tuple[str, list[object]]:
+        """A statement that reads short lanes at any of these destinations, but not their delivered rows."""
+        return (
+            f"SELECT {columns} FROM {self.table(LANE_INDEX)} WHERE lane IN ({','.join(map(str, lanes))})"
+            f" AND destination IN ({', '.join(['%s'] * len(destinations))}) AND in_order = TRUE{condition}",
+            [*destinations],
+        )
+
+    @abstractmethod
+    def lock_row_if(self, connection: Connection, row_id: int, condition: str, *, wait: bool) -> bool:
+        """In the project's own transaction, at any isolation level: lock a row that was just read, if it still meets
+        the condition. Otherwise leave it unlocked. Without `wait`, pass over a row that another transaction has locked.
+        """
 
     def open_writers(self, connection: Connection) -> Writers | None:
         """None where the database does not tell, and so no lane gets a bookmark."""

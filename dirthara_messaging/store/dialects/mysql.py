@@ -3,8 +3,9 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import datetime
+from time import monotonic, sleep
 from typing import Any
 
 from django.db import Error
@@ -17,6 +18,9 @@ from .base import LOCK_WAIT_SECONDS, Charset, Connection, Dialect, SessionTimeou
 def _code(error: BaseException) -> object:
     return error.args[0] if isinstance(error, Error) and error.args else None
 
+
+# A lock that lasts longer than this is not a claim's.
+_CLAIM_SECONDS = 1.0
 
 # SQL that takes a lock_name(). After the timeout a waiter goes on: a unique index is what guards the value.
 TAKE_LOCK = "GET_LOCK(%s, @@innodb_lock_wait_timeout)"
@@ -31,6 +35,12 @@ def release_lock(connection: Connection, name: str) -> None:
     # The driver's own cursor works in a transaction that is marked for rollback. A lost session holds no lock.
     with suppress(Exception), closing(compat.driver_of(connection).cursor()) as cursor:
         cursor.execute("DO RELEASE_LOCK(%s)", [lock_name(connection, name)])
+
+
+def _first_row(connection: Connection, sql: str) -> Any:
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+        return cursor.fetchone()
 
 
 class MySQL(Dialect):
@@ -91,6 +101,31 @@ class MySQL(Dialect):
             yield
         finally:
             release_lock(connection, name)
+
+    def lock_row_if(self, connection: Connection, row_id: int, condition: str, *, wait: bool) -> bool:
+        # InnoDB keeps a lock that it waited for, even if the row no longer fits. So look until a claim has let go.
+        # It also keeps the lock of a lookup by one id, which the 0 prevents.
+        try_lock = f"SELECT 1 FROM {self.table()} WHERE id IN (0, {row_id}) AND {condition}{self.skip_locked}"
+        by_id = f"SELECT {condition} FROM {self.table()} WHERE id = {row_id}"
+        # Above READ COMMITTED it keeps every lock, reads are stale, and skipping a row locks the gap in which all new
+        # rows go. So there a second connection looks.
+        reads_fresh = compat.mysql_isolation_level(connection) in ("read committed", "read uncommitted")
+        deadline = monotonic() + _CLAIM_SECONDS
+        with nullcontext(connection) if reads_fresh else closing(compat.copy_connection(connection)) as looker:
+            if not reads_fresh:
+                looker.set_autocommit(True)
+            while not (is_free := _first_row(looker, try_lock)):
+                if (fits := _first_row(looker, by_id)) is None:
+                    # It was deleted, or is the caller's own, which no other connection sees.
+                    break
+                if not (fits[0] and wait):
+                    return False
+                if monotonic() > deadline:
+                    break
+                sleep(0.005)
+        if is_free and reads_fresh:
+            return True
+        return bool((locked := _first_row(connection, by_id + self.for_update)) and locked[0])
 
     def is_conflict(self, error: BaseException) -> bool:
         return _code(error) in (1020, 1205, 1213)

@@ -4,11 +4,16 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from django.db import Error
+from django.db.transaction import atomic
+
 from ... import compat
 from ...schema import MESSAGE_TABLE
 from .base import LOCK_WAIT_SECONDS, Charset, Connection, Dialect, SessionTimeout, Writers, as_range
 
 _COPY_FROM_ROWS = 16
+# Far more than the concurrent publishers of one replace_key can leave.
+_WHOLE_LANE_ROWS = 10_000
 # libpq's transaction statuses, which both drivers pass on.
 _IDLE, _IN_ERROR = 0, 3
 
@@ -97,6 +102,32 @@ class PostgreSQL(Dialect):
             f" AND (in_order, id) >= (TRUE, start){condition} ORDER BY in_order, id LIMIT depth) first_rows",
             [*params, destination],
         )
+
+    def select_whole_lanes(
+        self, columns: str, lanes: Collection[int], destinations: Sequence[str], condition: str
+    ) -> tuple[str, list[object]]:
+        # This runs with the project's planner settings. The order and the limit make the index the cheapest plan.
+        return (
+            f"SELECT lane_rows.* FROM unnest({_array(lanes)}) lanes(number), unnest(%s::text[]) places(place),"
+            f" LATERAL (SELECT {columns} FROM {MESSAGE_TABLE} WHERE lane = number AND destination = place"
+            f" AND in_order >= TRUE{condition} ORDER BY in_order, id LIMIT {_WHOLE_LANE_ROWS}) lane_rows",
+            [list(destinations)],
+        )
+
+    def lock_row_if(self, connection: Connection, row_id: int, condition: str, *, wait: bool) -> bool:
+        lock = self.for_update if wait else self.skip_locked
+        try:
+            # A row that changed during the statement is locked even if it no longer fits. A savepoint lets go of it.
+            with atomic(using=connection.alias), connection.cursor() as cursor:
+                cursor.execute(f"SELECT 1 FROM {MESSAGE_TABLE} WHERE id = {row_id} AND {condition}{lock}")
+                if not (is_locked := bool(cursor.fetchall())):
+                    connection.set_rollback(True)
+                return is_locked
+        except Error as error:
+            # Above READ COMMITTED: the row has changed since the transaction's snapshot.
+            if _sqlstate(error) == "40001":
+                return False
+            raise
 
     def open_writers(self, connection: Connection) -> Writers | None:
         # An INSERT takes this lock before it draws an id, and keeps it until its commit is visible.

@@ -15,6 +15,7 @@ _FORMAT = "'%%Y-%%m-%%d %%H:%%M:%%f000'"
 
 class SQLite(Dialect):
     now = f"strftime({_FORMAT}, 'now')"
+    greatest, least = "MAX", "MIN"
     for_update = skip_locked = ""
     has_one_writer = True
 
@@ -46,6 +47,10 @@ class SQLite(Dialect):
 
     def insert(self, cursor: Any, into: str, row: str, tail: str, rows: Sequence[Sequence[object]]) -> None:
         cursor.executemany(f"INSERT INTO {into} VALUES {row}{tail}", rows)
+
+    def lock_row_if(self, connection: Connection, row_id: int, condition: str, *, wait: bool) -> bool:
+        # The caller has had the only write lock since it read the row.
+        return True
 
     def is_conflict(self, error: BaseException) -> bool:
         return isinstance(error, OperationalError) and "is locked" in str(error)
