@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from .contracts import MessagePublisher, MessageRouter
+from .exceptions import Snooze
 from .lazy import lazy_exports
 from .routing import RoutingMessagePublisher
 
@@ -10,6 +11,7 @@ __all__ = [
     "MessagePublisher",
     "MessageRouter",
     "RoutingMessagePublisher",
+    "Snooze",
     "get_publisher",
     "message_handler",
     "publish",

@@ -24,6 +24,8 @@ class Envelope(msgspec.Struct, frozen=True, gc=False):
     attempt: int = 1
     destination: str = ""
     tenant: str | None = None
+    # Whether the row fails for good if this attempt does.
+    is_last_attempt: bool = False
 
     def __repr__(self) -> str:
         # Error trackers record the repr of local variables, so it leaves out the payload and headers.

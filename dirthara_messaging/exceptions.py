@@ -102,6 +102,22 @@ class RetryLater(MessagingError):
         return f"asked to be tried again in {self.seconds:g} seconds"
 
 
+class Snooze(MessagingError):
+    """Raised by a handler or transport: not now. Run it again after `seconds`, with no attempt spent."""
+
+    def __init__(self, seconds: float | timedelta) -> None:
+        try:
+            self.seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
+        except (TypeError, ValueError, OverflowError):
+            self.seconds = math.nan
+        if isinstance(seconds, bool) or not 0 <= self.seconds < math.inf:
+            raise InvalidOption("Snooze takes a timedelta or a number of seconds, zero or more, as in Snooze(30).")
+        super().__init__(self.seconds)
+
+    def __str__(self) -> str:
+        return f"asked to run again in {self.seconds:g} seconds"
+
+
 class TransportUnavailable(MessagingError):
     """Raised by a transport: the destination is down, whatever the message. It costs no attempt."""
 

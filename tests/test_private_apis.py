@@ -63,7 +63,8 @@ DOCUMENTED_IMPORTS = {
 # By what the object is called. A connection's other methods here are those of django.db.transaction and the DB-API.
 DOCUMENTED_ATTRIBUTES = {
     r"\bconnection|\bconnections\[.*\]": """
-        alias close cursor execute_wrapper get_rollback on_commit savepoint savepoint_commit set_rollback vendor
+        alias close cursor execute_wrapper get_rollback on_commit rollback savepoint savepoint_commit
+        savepoint_rollback set_autocommit set_rollback vendor
     """,
     r"\._meta": "app_label db_table get_field get_fields label model_name pk verbose_name",
     r"\._state": "adding db",

@@ -3,14 +3,15 @@
 import random
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import Context
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from .. import compat, signals
 from ..envelope import Envelope
-from ..exceptions import MessageAbandoned, PermanentFailure, RetryLater, TransportUnavailable
+from ..exceptions import MessageAbandoned, PermanentFailure, RetryLater, SendTimeout, Snooze, TransportUnavailable
 from ..schema import MAX_SECONDS
 from ..store import Store
 from ..store.claim import Claim
@@ -29,7 +30,7 @@ class Interrupted(StopBatch):
 
 
 class HookFailed(Exception):
-    """The handler has committed. Its cause is what an on_commit hook then raised."""
+    """The handler has committed. Its cause is what an on_commit hook or middleware then raised."""
 
 
 @dataclass(eq=False)
@@ -43,41 +44,115 @@ class Batch:
     deadline: float = float("inf")
     # Called after each failed send of a row, with the batch.
     on_error: Callable[["Batch"], None] | None = None
+    # Whether an error's traceback is dropped once it has been reported.
+    drops_frames: bool = False
+    # Gives the store for an atomic handler or for another, where they cannot share one.
+    store_for: Callable[[bool], Store] | None = None
+    # Around each handler's transaction, for a test in which nothing really commits.
+    around_commit: Callable[[], AbstractContextManager[object]] = nullcontext
     # When the send that is under way began, and its rows.
     in_flight: tuple[float, Sequence[int]] | None = None
     # How many rows were delivered or failed, with those that another batch settles.
     answered: int = 0
     delivered: list[int] = field(default_factory=list)
+    # How many handlers' transactions have acknowledged their own rows.
+    commits: int = 0
     errors: dict[int, BaseException] = field(default_factory=dict)
     outages: dict[int, TransportUnavailable] = field(default_factory=dict)
     # The rows among `errors` that lost their database connection.
     interrupted: set[int] = field(default_factory=set)
+    # The rows of a list that lost its connection or ran out of time. Any one of them may be the cause.
+    suspects: set[int] = field(default_factory=set)
+    # The rows of a failed list, while it is searched for the bad one.
+    searched: Sequence[int] = ()
     # Rows that another batch settles, after a split.
     excluded: frozenset[int] = frozenset()
     stopped_by: StopBatch | None = None
     overran: bool = False
     # The supervisor settles it, so the errors of its aborted connection are not the rows' own.
     taken_over: bool = False
-    # Keys whose later rows must stay unsent.
-    blocked_keys: set[str] = field(default_factory=set)
+    # Keys whose later rows must stay unsent, each with its tenant.
+    blocked_keys: set[tuple[str | None, str | None]] = field(default_factory=set)
     settlement: Settlement = field(default_factory=Settlement)
     # The supervisor splits a batch while its worker sends. A success takes no lock, which would slow a drain.
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def own_claim(self) -> Claim:
-        """The claim, without the ids of the rows that another batch settles."""
+        """The claim, without the rows that another batch settles."""
         if not (excluded := self.excluded):
             return self.claim
-        return replace(self.claim, ids=[id_ for index, id_ in enumerate(self.claim.ids) if index not in excluded])
+        claim = self.claim
+        own = [index for index in range(len(claim.ids)) if index not in excluded]
+        return replace(claim, ids=[claim.ids[at] for at in own], envelopes=[claim.envelopes[at] for at in own])
+
+    @property
+    def failures(self) -> dict[int, BaseException]:
+        """The errors, without the rows that only asked to run later."""
+        errors = list(self.errors.items())
+        return {index: error for index, error in errors if not isinstance(error, Snooze) or index in self.delivered}
 
     def begin(self, rows: Sequence[int]) -> bool:
         """This needs no lock. A batch is split only during a send, and only when it is past its deadline."""
         now = time.monotonic()
-        if now >= self.valid_until or now >= self.deadline:
+        # A search goes on past the deadline, or the next claim would start it again. Only a stop ends it.
+        if now >= self.valid_until or (now >= self.deadline and not (self.searched and self.deadline)):
             return False
         self.in_flight = (now, rows)
         return True
+
+    @contextmanager
+    def searching(self, rows: Sequence[int]) -> Iterator[None]:
+        """Keep a failed list's rows in this batch until each has had its turn."""
+        with self._lock:
+            outer, self.searched = self.searched, self.searched or rows
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.searched = outer
+
+    def block_key(self, envelope: Envelope) -> None:
+        if envelope.key:
+            self.blocked_keys.add((envelope.tenant, envelope.key))
+
+    def is_blocked(self, envelope: Envelope) -> bool:
+        return (envelope.tenant, envelope.key) in self.blocked_keys
+
+    def unblocked(self, rows: Sequence[int]) -> Sequence[int]:
+        envelopes = self.claim.envelopes
+        return [index for index in rows if not self.is_blocked(envelopes[index])] if self.blocked_keys else rows
+
+    def stop(self, cause: BaseException) -> None:
+        self.deadline, self.stopped_by = 0, StopBatch()
+        self.stopped_by.__cause__ = cause
+
+    def record_delivered(self, rows: Sequence[int]) -> None:
+        self.answered += len(rows)
+        self.delivered.extend(rows)
+
+    def record_failed_call(self, rows: Sequence[int], error: BaseException) -> None:
+        """Give the outcome of a handler's call to all of its rows, and have it settled and reported now."""
+        self.in_flight = None
+        if isinstance(error, HookFailed):
+            self.commits += 1
+            self.record(rows[0], error)
+            self.record_delivered(rows[1:])
+        elif isinstance(error, Interrupted) and len(rows) > 1:
+            self.suspects.update(() if self.taken_over else rows)
+            self.stop(error)
+        else:
+            for index in rows:
+                self.record(index, error)
+        if self.errors and self.on_error and not self.taken_over and not self.overran:
+            self.on_error(self)
+
+    def time_out(self, rows: Sequence[int], error: SendTimeout) -> None:
+        self.deadline, self.overran = 0, True
+        if self.destination.is_transactional and len(rows) > 1:
+            self.suspects.update(rows)
+        else:
+            self.errors.update(dict.fromkeys(rows, error))
 
     def record(self, index: int, error: BaseException | None) -> None:
         """None is success."""
@@ -94,8 +169,7 @@ class Batch:
                 self._record_failure(index, error)
 
     def _record_failure(self, index: int, error: BaseException) -> None:
-        if key := self.claim.envelopes[index].key:
-            self.blocked_keys.add(key)
+        self.block_key(self.claim.envelopes[index])
         if isinstance(error, StopBatch):
             self.deadline, self.stopped_by = 0, error
             if isinstance(error, Interrupted):
@@ -109,7 +183,7 @@ class Batch:
     def send_each(self, send: Callable[[int, Envelope], object]) -> None:
         """One at a time. An empty context keeps one send's language, time zone and variables from the next."""
         for index, envelope in enumerate(self.claim.envelopes):
-            if self.blocked_keys and envelope.key in self.blocked_keys:
+            if self.blocked_keys and self.is_blocked(envelope):
                 continue
             if not self.begin((index,)):
                 break
@@ -134,11 +208,12 @@ class Batch:
             now, flight = time.monotonic(), self.in_flight
             if flight is None or now < self.deadline or now - flight[0] < seconds:
                 return None
-            others = set(range(len(self.claim.ids))).difference(flight[1], self.excluded, self.outages)
+            others = set(range(len(self.claim.ids))).difference(flight[1], self.searched, self.excluded, self.outages)
             return self._split(others) if others else None
 
     def _split(self, rows: set[int]) -> "Batch":
-        part = Batch(self.claim, self.destination, self.valid_until, deadline=0)
+        part = Batch(self.claim, self.destination, self.valid_until, deadline=0, commits=self.commits)
+        part.interrupted = self.interrupted & rows
         part.excluded = frozenset(range(len(self.claim.ids))) - rows
         part.delivered = [index for index in self.delivered if index in rows]
         part.errors = {index: self.errors.pop(index) for index in list(self.errors) if index in rows}
@@ -156,25 +231,29 @@ class Batch:
         return bool(self.errors)
 
     def settle(self, store: Store) -> None:
-        ids, secrets, delivered = self.claim.ids, self.destination.settings.secrets, list(self.delivered)
-        failures = {
-            ids[index]: Failure(describe(error, secrets), self._retry_in(index, error))
-            for index, error in list(self.errors.items())
-        }
+        ids, delivered = self.claim.ids, list(self.delivered)
+        failures = {ids[index]: self._failure(index, error) for index, error in list(self.errors.items())}
         write = partial(settle, store, self.own_claim, [ids[index] for index in delivered])
         self.settlement = store.write_text(
             lambda storable: write(
                 {row_id: failure._replace(error=storable(failure.error)) for row_id, failure in failures.items()},
                 [ids[index] for index in self.interrupted],
                 keep=self.destination.policy.retention_seconds != 0,
+                suspects=[ids[index] for index in self.suspects],
             )
         )
-        if self.destination.is_transactional:
+        if self.commits:
             # A handler's row is delivered by its own commit, and may have been pruned or replayed since.
             self.settlement.delivered = len(delivered) + len(self.settlement.committed)
 
-    def _retry_in(self, index: int, error: BaseException) -> float | None:
-        attempt, schedule = self.claim.envelopes[index].attempt, self.destination.policy.retry_schedule
+    def _failure(self, index: int, error: BaseException) -> Failure:
+        if isinstance(error, Snooze):
+            return Failure.snooze(min(error.seconds, MAX_SECONDS))
+        envelope, text = self.claim.envelopes[index], describe(error, self.destination.settings.secrets)
+        return Failure(text, self._retry_in(envelope, error), has_on_failed=self.destination.has_on_failed(envelope))
+
+    def _retry_in(self, envelope: Envelope, error: BaseException) -> float | None:
+        attempt, schedule = envelope.attempt, self.destination.retry_schedule(envelope)
         if attempt > len(schedule) or isinstance(error, PermanentFailure | MessageAbandoned):
             return None
         if isinstance(error, RetryLater):
@@ -189,7 +268,7 @@ class Batch:
         if settlement.delivered and compat.has_receivers(signals.message_delivered):
             for index in delivered:
                 signals.message_delivered.send_robust(Envelope, envelope=envelopes[index], using=alias)
-        for index, error in list(self.errors.items()):
+        for index, error in self.failures.items():
             failure = settlement.failures.get(self.claim.ids[index])
             log_failure(
                 envelopes[index], error, failure, alias, self.destination.settings.secrets, committed=index in delivered

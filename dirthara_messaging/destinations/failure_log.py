@@ -22,16 +22,50 @@ def log_failure(
     *,
     committed: bool,
 ) -> None:
-    level, fate = _fate(envelope, error, failure, committed)
-    summary, _, trace = describe(error, secrets).partition("\n")
-    shown = safe_error(error, secrets)
-    details = {
+    _log(envelope, error, *_fate(envelope, error, failure, committed), alias, secrets)
+
+
+def log_middleware_failure(envelope: Envelope, error: BaseException, alias: str, secrets: Sequence[str]) -> None:
+    _log(envelope, error, logging.ERROR, "this came from MIDDLEWARE, after the handler's own error", alias, secrets)
+
+
+def log_list_failure(first: Envelope, count: int, summary: str, alias: str) -> None:
+    logger.warning(
+        "A list of %d messages to %s raised %s; its parts then succeeded, so no attempt was spent.",
+        count,
+        first.destination,
+        summary,
+        extra=_details(first, alias),
+    )
+
+
+def summary_of(error: BaseException, secrets: Sequence[str]) -> str:
+    return describe(error, secrets).partition("\n")[0]
+
+
+def drop_frames(error: BaseException | None) -> None:
+    """Frames that refer back to their error would wait for the garbage collector, with all their variables."""
+    if error is not None and error.__traceback__ is not None:
+        error.__traceback__ = None
+        members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+        for other in (error.__cause__, error.__context__, *members):
+            drop_frames(other)
+
+
+def _details(envelope: Envelope, alias: str) -> dict[str, object]:
+    return {
         "message_id": envelope.id,
         "message_name": envelope.name,
         "destination": envelope.destination,
         "attempt": envelope.attempt,
         "database": alias,
     }
+
+
+def _log(envelope: Envelope, error: BaseException, level: int, fate: str, alias: str, secrets: Sequence[str]) -> None:
+    summary, _, trace = describe(error, secrets).partition("\n")
+    shown = safe_error(error, secrets)
+    details = _details(envelope, alias)
     if logger.isEnabledFor(level):
         path, line, function, _ = logger.findCaller()
         text = "%s %s to %s: attempt %d raised %s; %s."
@@ -49,11 +83,14 @@ def log_failure(
 
 def _fate(envelope: Envelope, error: BaseException, failure: Failure | None, committed: bool) -> tuple[int, str]:
     if committed:
-        return logging.ERROR, "the handler had committed, so the row is delivered. See its on_commit hooks"
+        return (
+            logging.ERROR,
+            "the handler had committed, so the row is delivered. See its on_commit hooks and MIDDLEWARE",
+        )
     if failure is None:
         return logging.WARNING, "another dispatcher has taken the row over"
     if failure.retry_in is None:
-        return logging.ERROR, "the row has failed"
+        return logging.ERROR, "the row has failed" + (", and its on_failed will run" if failure.has_on_failed else "")
     # The last attempt may be a day away, which is too late to hear of a bug.
     is_news = envelope.attempt == 1 and not isinstance(error, RetryLater)
     return logging.ERROR if is_news else logging.WARNING, f"next attempt in {failure.retry_in:.1f} s"

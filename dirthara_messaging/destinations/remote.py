@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from contextvars import Context
-from functools import cached_property
 
 from .. import tracing
 from ..conf import Problems
@@ -19,10 +18,13 @@ from .batch import Batch
 
 class RemoteDestination(Destination):
     is_dispatched = True
+    _transport: Transport | None = None
 
-    @cached_property
+    @property
     def transport(self) -> Transport:
-        return build_transport(self.settings)
+        if self._transport is None:
+            self._transport = build_transport(self.settings)
+        return self._transport
 
     @property
     def is_pipelined(self) -> bool:
@@ -33,11 +35,12 @@ class RemoteDestination(Destination):
             transport.close()
 
     def deliver(self, batch: Batch, store: Store) -> None:
+        self.mark_last_attempts(batch.claim.envelopes)
         send_remotely(batch, self.transport)
 
     def close(self) -> None:
-        if "transport" in vars(self):
-            self.transport.close()
+        if self._transport is not None:
+            self._transport.close()
 
 
 def _pipelines(transport: Transport) -> bool:
@@ -59,7 +62,7 @@ def send_remotely(batch: Batch, transport: Transport) -> None:
         return
     envelopes = batch.claim.envelopes
     for wave in [range(len(envelopes))] if transport.stops_at_first_failure else _waves(envelopes):
-        rows = [index for index in wave if envelopes[index].key not in batch.blocked_keys]
+        rows = batch.unblocked(wave)
         if rows and batch.begin(rows):
             Context().run(_send_wave, batch, transport, rows, traced)
             batch.in_flight = None
@@ -68,19 +71,19 @@ def send_remotely(batch: Batch, transport: Transport) -> None:
 def _waves(envelopes: Sequence[Envelope]) -> list[list[int]]:
     """The nth wave has each key's nth row, and the first has every row without a key."""
     waves: list[list[int]] = [[]]
-    seen: Counter[str] = Counter()
+    seen: Counter[tuple[str | None, str]] = Counter()
     for index, envelope in enumerate(envelopes):
         number = 0
         if envelope.key:
-            number = seen[envelope.key]
-            seen[envelope.key] += 1
+            number = seen[envelope.tenant, envelope.key]
+            seen[envelope.tenant, envelope.key] += 1
         if number == len(waves):
             waves.append([])
         waves[number].append(index)
     return waves
 
 
-def _send_wave(batch: Batch, transport: Transport, rows: list[int], traced: bool) -> None:
+def _send_wave(batch: Batch, transport: Transport, rows: Sequence[int], traced: bool) -> None:
     envelopes = [batch.claim.envelopes[index] for index in rows]
     outcomes: Sequence[BaseException | None]
     try:
@@ -93,6 +96,7 @@ def _send_wave(batch: Batch, transport: Transport, rows: list[int], traced: bool
     except BaseException as error:
         outcomes = [error] * len(rows)
     for index, envelope, outcome in zip(rows, envelopes, outcomes, strict=False):
-        if envelope.key not in batch.blocked_keys:
+        if not (batch.blocked_keys and batch.is_blocked(envelope)):
             batch.record(index, outcome)
-    batch.blocked_keys.update(envelope.key for envelope in envelopes[len(outcomes) :] if envelope.key)
+    for envelope in envelopes[len(outcomes) :]:
+        batch.block_key(envelope)

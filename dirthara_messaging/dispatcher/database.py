@@ -27,9 +27,13 @@ class Database:
         self.alias = alias
         self.dialect = Store.using(alias).dialect
         self.idle_timeout = max(2.0, lease_seconds)
+        handler_seconds = min((send_timeout or 0) + self.idle_timeout, _LONGEST_SERVER_TIMEOUT)
         if self.dialect.has_one_writer:
             # Taking turns on one connection is fair, which waiting for SQLite's lock is not.
             self.claims = self.handlers = self.leases = self.listening = Pool(alias, 1, self.idle_timeout)
+            # A handler that holds no lock must not keep that connection from the others.
+            spare = runtime.catalog.settings.max_connections - 1
+            self.autocommit_handlers = Pool(alias, spare, self.idle_timeout, handler_seconds=handler_seconds)
         else:
             # Leases renew on a connection of their own, and slow handlers cannot take those for claims.
             spare = runtime.catalog.settings.max_connections - 2
@@ -37,9 +41,9 @@ class Database:
             self.leases = Pool(alias, 1, self.idle_timeout)
             self.listening = Pool(alias, 1, self.idle_timeout)
             self.claims = Pool(alias, for_claims, self.idle_timeout)
-            handler_seconds = min((send_timeout or 0) + self.idle_timeout, _LONGEST_SERVER_TIMEOUT)
             self.handlers = Pool(alias, spare - for_claims, self.idle_timeout, handler_seconds=handler_seconds)
-        self.pools = {self.claims, self.handlers, self.leases, self.listening}
+            self.autocommit_handlers = self.handlers
+        self.pools = {self.claims, self.handlers, self.autocommit_handlers, self.leases, self.listening}
         self._down_since: float | None = None
         self._lock = threading.Lock()
 

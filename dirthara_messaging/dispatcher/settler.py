@@ -1,16 +1,18 @@
 """Write the outcomes of one worker's batches, in order.
 
-A large batch that a transport took whole is settled on another thread, while the worker claims and sends the next.
-The database then does both at once, which makes a drain about a third faster. The next claim is told about that
-batch, so that its rows hold up no key. A crash can therefore repeat two batches at a remote receiver.
+A large batch that a transport, or handlers with atomic=False, took whole is settled on another thread, while the
+worker claims and sends the next. The database then does both at once, which makes a drain about a third faster. The
+next claim is told about that batch, so that its rows hold up no key. A crash can therefore repeat two such batches.
 """
 
+import sys
 import threading
 from functools import partial
 
 from django.db import Error
 
 from ..destinations.batch import Batch
+from ..destinations.failure_log import drop_frames
 from ..store import Store
 from .database import Database
 from .outage import Outage
@@ -37,7 +39,7 @@ class Settler:
         self._join()
         is_large_and_whole = len(batch.delivered) == len(batch.claim.ids) >= _BACKGROUND_ROWS
         # A handler's own commit takes far longer than its share of the settling. SQLite does one thing at a time.
-        if is_large_and_whole and not batch.destination.is_transactional and not self.database.dialect.has_one_writer:
+        if is_large_and_whole and not batch.commits and not self.database.dialect.has_one_writer:
             self._settle_in_background(batch)
         else:
             self._settle(batch)
@@ -82,8 +84,9 @@ class Settler:
                     return
         self._woke_rows |= bool(batch.settlement.woken)
         self.report(batch)
-        for reported in batch.errors.values():
-            _drop_frames(reported)
+        # An error that is being handled has yet to pass through the middleware, which may want its traceback.
+        for reported in batch.errors.values() if sys.exception() is None else ():
+            drop_frames(reported)
         if batch is self.in_background:
             self.in_background = None
 
@@ -103,12 +106,3 @@ class Settler:
         elif self.outage.since is None and self.outage.may_be_recorded and (batch.delivered or batch.errors):
             store.record_recovery(batch.destination.name)
             self.outage.may_be_recorded = False
-
-
-def _drop_frames(error: BaseException | None) -> None:
-    """Frames that refer back to their error would wait for the garbage collector, with all their variables."""
-    if error is not None and error.__traceback__ is not None:
-        error.__traceback__ = None
-        members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-        for other in (error.__cause__, error.__context__, *members):
-            _drop_frames(other)

@@ -31,6 +31,7 @@ TICK_SECONDS = 0.25
 # With the release that follows it, this fits the ten seconds that Docker allows.
 GRACE_SECONDS = 7.0
 _RELEASE_SECONDS = 2.5
+_LIST_REMEDY = " It was the first of a list, whose messages will now run one at a time. A smaller batch_size may help."
 
 
 class Dispatcher:
@@ -127,15 +128,14 @@ class Dispatcher:
         for _, batch in self._working():
             limit = batch.destination.policy.send_timeout
             if (flight := batch.in_flight) and time.monotonic() - flight[0] > limit and not batch.overran:
-                batch.deadline, batch.overran = 0, True
                 envelope = batch.claim.envelopes[flight[1][0]]
-                error = SendTimeout(f"The send was still running after SEND_TIMEOUT ({limit:g} s).")
-                batch.errors.update(dict.fromkeys(flight[1], error))
+                batch.time_out(flight[1], SendTimeout(f"The send was still running after SEND_TIMEOUT ({limit:g} s)."))
                 self.runtime.fail(
                     DispatchError(
                         f'{envelope.name} {envelope.id} to "{envelope.destination}" outlived SEND_TIMEOUT.'
                         " A thread cannot be stopped, so this process ends for its supervisor to restart."
                         " Give the handler's or transport's own calls a timeout."
+                        + (_LIST_REMEDY if batch.suspects else "")
                     )
                 )
 

@@ -12,8 +12,9 @@ from ..destinations.batch import Batch
 from ..store import Store
 from ..store.claim import Claim, Claimer
 from ..store.pool import PooledConnection
-from .batch_size import BatchSize
+from .batch_size import BatchSize, ListSize
 from .database import Database
+from .handler_connection import HandlerConnection
 from .outage import Outage
 from .settler import Settler
 
@@ -23,15 +24,19 @@ _SLOW_SEND_SECONDS = 1.0
 
 
 class Worker:
-    def __init__(self, database: Database, destination: Destination, claimer: Claimer, outage: Outage) -> None:
+    def __init__(
+        self, database: Database, destination: Destination, claimer: Claimer, outage: Outage, lists: ListSize
+    ) -> None:
         self.database = database
         self.runtime = database.runtime
         self.destination = destination = destination.for_worker()
         self.outage = outage
         self.claimer = claimer
-        self.batch_size = BatchSize(destination.policy, pipelined=destination.is_pipelined)
+        self.batch_size = BatchSize(destination.policy, pipelined=destination.is_pipelined, lists=lists)
         self.settler = Settler(database, outage)
-        self.handler_store: Store | None = None
+        self.borrowed = HandlerConnection(database)
+        # For a destination without handlers, which runs no SQL.
+        self._own_store = Store.using(database.alias)
         self._batch: Batch | None = None
 
     @property
@@ -46,7 +51,7 @@ class Worker:
             with ExitStack() as stack:
                 if self.destination.is_transactional:
                     # The connection comes first, so that no claimed rows wait for one.
-                    self.handler_store = stack.enter_context(self.database.handlers.borrow())
+                    stack.enter_context(self.borrowed).store_for(atomic=True)
                 claim = self._claim(stack)
                 if claim is None:
                     return self.settler.wait() or (self.claimer.only_held_rows and self.outage.since is None)
@@ -56,7 +61,7 @@ class Worker:
         except Error as error:
             self.runtime.stopping.wait(self.database.failed(error))
         finally:
-            self._batch = self.handler_store = None
+            self._batch = None
         return True
 
     def _claim(self, stack: ExitStack) -> Claim | None:
@@ -87,13 +92,16 @@ class Worker:
         started = time.monotonic()
         deadline = float("inf") if claim.abandoned else started + 4 * self.batch_size.budget
         valid_until = claim.leased_at + self.destination.policy.lease_seconds
-        self._batch = batch = Batch(claim, self.destination, valid_until, deadline, on_error=self._settle_finished)
+        self._batch = batch = Batch(
+            claim, self.destination, valid_until, deadline, on_error=self._settle_finished, drops_frames=True
+        )
         if claim.abandoned:
             # Should this row kill the process, it takes no other along.
             self.settler.wait()
         if not batch.fail_if_it_crashed_alone() and not self.runtime.stopping.is_set():
             with self.runtime.trials.sending(batch, self.database.claims):
                 self._send(batch)
+            self.batch_size.lists.rows = self.destination.list_size(claim.envelopes)
             self.batch_size.observe(batch.answered, time.monotonic() - started)
             self.outage.judge(batch)
         if batch.taken_over:
@@ -113,13 +121,16 @@ class Worker:
 
     def _settle_finished(self, batch: Batch) -> None:
         """An error keeps its frames and all their variables, so it is not kept until the end of the batch."""
+        if batch.interrupted:
+            # Before the row is released, or another lost connection would interrupt it again.
+            self.database.handlers.close_free()
         self.settler.settle_part(batch.split_finished())
 
     def release_batch_mates(self, call_for_help: Callable[[], None]) -> None:
         """For the supervisor: do not let one slow send hold up the other rows of its batch."""
         batch = self._batch
-        # On SQLite nothing can be written while a handler runs.
-        if batch is None or (self.destination.is_transactional and self.database.dialect.has_one_writer):
+        # On SQLite nothing can be written while an atomic handler runs.
+        if batch is None or self.borrowed.is_the_only_one:
             return
         if part := batch.split_from_slow_send(_SLOW_SEND_SECONDS):
 
@@ -132,8 +143,8 @@ class Worker:
     def take_over(self, batch: Batch) -> None:
         """For the supervisor, when this worker is stuck in user code. Nothing that it writes later has any effect."""
         database, batch.taken_over, batch.deadline = self.database, True, 0
-        if self.handler_store:
-            database.dialect.abort(self.handler_store.connection)
+        if in_use := self.borrowed.store:
+            database.dialect.abort(in_use.connection)
         # The pool's connections may all be in use.
         with closing(PooledConnection(database.alias, database.idle_timeout)) as spare:
             try:
@@ -145,17 +156,26 @@ class Worker:
                 logger.warning('Could not release the rows of "%s"; they return when their lease ends.', name)
 
     def _send(self, batch: Batch) -> None:
-        alias = self.database.alias
-        if self.handler_store:
-            connections[alias] = self.handler_store.connection
-        try:
-            self.destination.deliver(batch, self.handler_store or Store.using(alias))
-        finally:
-            if self.handler_store:
-                del connections[alias]
-        if batch.interrupted:
+        database, store = self.database, self.borrowed.store
+        if store is None:
+            self.destination.deliver(batch, self._own_store)
+        else:
+            if database.autocommit_handlers is not database.handlers:
+                batch.store_for = self._switch_store
+            connections[database.alias] = store.connection
+            try:
+                self.destination.deliver(batch, store)
+            finally:
+                del connections[database.alias]
+        if batch.interrupted or batch.suspects:
             self.database.handlers.close_free()
         reset_queries()
+
+    def _switch_store(self, atomic: bool) -> Store:
+        before = self.borrowed.store
+        if (store := self.borrowed.store_for(atomic)) is not before:
+            connections[self.database.alias] = store.connection
+        return store
 
     def rest(self) -> None:
         self.batch_size.rest()

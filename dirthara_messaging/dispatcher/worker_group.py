@@ -8,6 +8,7 @@ from ..destinations.local import UNKNOWN_NAME_REMEDY
 from ..registry.event_loop import using_shared_loop
 from ..store import Store, stats
 from ..store.claim import Claimer
+from .batch_size import ListSize
 from .database import Database
 from .outage import Outage
 from .worker import Worker
@@ -24,6 +25,7 @@ class WorkerGroup:
         self.destination = destination
         self.scope = destination.scope()
         self.outage = Outage(f'The destination "{destination.name}"', once=self.runtime.once)
+        self.lists = ListSize(destination.list_size())
         self.workers: list[Worker] = []
         self.threads: list[threading.Thread] = []
         # Those of workers that have ended. They remember where keys' rows begin.
@@ -78,7 +80,7 @@ class WorkerGroup:
     def _run_worker(self) -> None:
         with self._condition:
             claimer = self._claimers.pop() if self._claimers else self._new_claimer()
-        worker = Worker(self.database, self.destination, claimer, self.outage)
+        worker = Worker(self.database, self.destination, claimer, self.outage, self.lists)
         self.workers.append(worker)
         try:
             with using_shared_loop():

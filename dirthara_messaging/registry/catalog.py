@@ -10,8 +10,9 @@ from ..conf.parse import OTHER_EVENTS, label
 from ..conf.problems import Mistake, suggest
 from ..exceptions import HandlerNotFound, InvalidMessageType, RouteNotFound, dotted
 from ..routing import require_message_type
-from ..schema import LOCAL, MAX_NAME_LENGTH, NO_RECEIVER, SOURCE_PREFIX
-from .handlers import COMMAND, QUERY, SENT_WITH, Handler, handlers_by_destination, handlers_of
+from ..schema import LOCAL, MAX_NAME_LENGTH, NO_RECEIVER, ON_FAILED_SUFFIX, SOURCE_PREFIX
+from .callables import Handler
+from .handlers import COMMAND, QUERY, SENT_WITH, handlers_by_destination, handlers_of
 from .imports import resolve, resolve_function
 from .types import MessageType, default_name
 
@@ -108,9 +109,11 @@ def build_catalog(settings: Settings, problems: Problems) -> Catalog:
     _add_codecs(catalog, problems)
     _add_routes(catalog, problems)
     for handlers in catalog.handlers.values():
-        for cls in handlers:
+        for cls, found in handlers.items():
             if cls not in catalog.types and not any(dotted(cls) in problem.text for problem in problems):
                 catalog.add_type(cls, Route(), (), problems)
+            if cls in catalog.types and any(each.options.on_failed for each in found):
+                _check_on_failed_names(catalog.types[cls], problems)
     _add_sources(catalog, problems)
     return catalog
 
@@ -147,6 +150,13 @@ def _class(reference: Any, place: tuple[str, ...], problems: Problems) -> type |
     except InvalidMessageType as error:
         problems.add(Mistake.BAD_PATH, place, f"must name a concrete class. {error}")
         return None
+
+
+def _check_on_failed_names(kind: MessageType, problems: Problems) -> None:
+    longest = MAX_NAME_LENGTH - len(ON_FAILED_SUFFIX)
+    if max(map(len, kind.names)) > longest:
+        complaint = f'must give {dotted(kind.cls)} a "NAME" of at most {longest} characters, since it has an on_failed.'
+        problems.add(Mistake.BAD_VALUE, (), complaint)
 
 
 def _add_codecs(catalog: Catalog, problems: Problems) -> None:

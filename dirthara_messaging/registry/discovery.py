@@ -16,9 +16,10 @@ from . import handlers
 logger = logging.getLogger("dirthara_messaging")
 
 # This package's name, or one of its decorators, which a project may import through a module of its own.
-# A chat bot's `@bot.message_handler(...)` is not one: ours takes no arguments.
+# A chat bot's `@bot.message_handler(...)` is not one: it has other arguments than ours.
 _SIGN_OF_USE = re.compile(
-    rb"dirthara_messaging|@(\w+\.)*((message|command|query)_handler\s|command_handler\(using|projection_handler\()"
+    rb"dirthara_messaging|@(\w+\.)*((message|command|query)_handler\s|command_handler\(using|projection_handler\("
+    rb"|message_handler\(\s*(atomic|retry_schedule|on_failed|batch_size)\b)"
 )
 
 

@@ -4,8 +4,9 @@ import asyncio
 import inspect
 import os
 import threading
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from asgiref.sync import async_to_sync
@@ -14,6 +15,8 @@ from .. import compat
 
 # By process id, since a fork leaves the loop's thread behind.
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
+# Called first in a handler's task, for what the task does not inherit from its thread.
+prepare_task: ContextVar[Callable[[], None] | None] = ContextVar("dirthara_messaging_prepare_task", default=None)
 
 
 def finish(result: Any) -> Any:
@@ -25,6 +28,8 @@ def finish(result: Any) -> Any:
 
 
 async def _wait_for(awaitable: Awaitable[Any]) -> Any:
+    if prepare := prepare_task.get():
+        prepare()
     return await awaitable
 
 

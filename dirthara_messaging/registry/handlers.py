@@ -1,104 +1,28 @@
-"""Handlers: what a decorated function or class takes, the four decorators, and the list of all that they registered."""
+"""The four decorators, and the list of all that they registered."""
 
-import inspect
-import sys
-from collections.abc import Callable
-from functools import cached_property, partial
-from types import SimpleNamespace, UnionType
-from typing import Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints, overload
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, overload
 
 from django.db import connections
 
 from .. import conf
 from ..conf.parse import short_name
 from ..conf.problems import suggest
-from ..exceptions import DuplicateHandler, InvalidHandler, InvalidMessageType, dotted
-from ..routing import require_message_type
+from ..envelope import Envelope
+from ..exceptions import DuplicateHandler, InvalidHandler, dotted
 from ..schema import LOCAL, PROJECTION_PREFIX
-from .event_loop import finish
+from .callables import Handler, Options
+from .options import read_options
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])
+_Schedule = Sequence[float | timedelta]
+_OnFailed = Callable[[Any, Envelope, str], object] | type
 
 # The kinds of handler that a bus calls at once, and how each is called.
 COMMAND, QUERY = "command", "query"
 SENT_WITH = {COMMAND: "command_bus.dispatch()", QUERY: "query_bus.ask()"}
-
-if sys.version_info >= (3, 14):
-    from annotationlib import Format
-
-    # Annotations are lazy there, and one may name a class that is defined further down.
-    _signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
-else:
-    _signature = inspect.signature
-
-
-class Handler:
-    """A function, or a class with __call__ that is instantiated for each call.
-
-    Its annotations are read on first use, when its module has finished loading.
-    """
-
-    def __init__(self, target: Callable[..., Any], *, may_take_envelope: bool = False) -> None:
-        self.target = target
-        self.place = dotted(target)
-        is_class = isinstance(target, type)
-        self.function: Any = target if inspect.isroutine(target) else getattr(target, "__call__", None)  # noqa: B004
-        if not inspect.isfunction(self.function) and not inspect.ismethod(self.function):
-            raise InvalidHandler(f"{self.place} must be a function, or a class with a __call__ method.")
-        inner = inspect.unwrap(self.function)
-        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
-            raise InvalidHandler(f"{self.place} is a generator, so calling it runs nothing. Remove the yield.")
-        if is_class and not _binds(_signature(target), 0):
-            raise InvalidHandler(f"{self.place} is built without arguments. Give its __init__ defaults.")
-        signature = _signature(self.function)
-        self._parameters = list(signature.parameters.values())[is_class:]
-        second = self._parameters[1] if may_take_envelope and len(self._parameters) > 1 else None
-        self.takes_envelope = second is not None and (
-            second.default is second.empty or "Envelope" in str(second.annotation)
-        )
-        if not _binds(signature, is_class + 1 + self.takes_envelope):
-            allowed = "the message and, if it likes, the Envelope" if may_take_envelope else "one argument"
-            raise InvalidHandler(f"{self.place} must take {allowed}.")
-        self.start: Callable[..., Any] = (lambda *arguments: target()(*arguments)) if is_class else target
-
-    @cached_property
-    def classes(self) -> tuple[type, ...]:
-        """The class, or the union's classes, in the first parameter's annotation."""
-        name = self._parameters[0].name
-        annotation = self.annotation(name)
-        if annotation in (inspect.Parameter.empty, Any, object):
-            raise InvalidHandler(f"{self.place} must annotate its parameter {name!r} with the class it handles.")
-        members = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-        try:
-            return tuple(require_message_type(member) for member in members)
-        except InvalidMessageType as error:
-            raise InvalidHandler(f"{self.place} cannot handle what {name!r} is annotated with. {error}") from None
-
-    def annotation(self, name: str) -> Any:
-        """Resolve only this annotation. The others may name a class that only a type checker imports."""
-        signature = _signature(self.function)
-        written = signature.return_annotation if name == "return" else signature.parameters[name].annotation
-        if written is signature.empty:
-            return written
-        try:
-            holder = SimpleNamespace(__annotations__={name: written})
-            return get_type_hints(holder, inspect.unwrap(self.function).__globals__)[name]
-        except (NameError, AttributeError) as error:
-            raise InvalidHandler(
-                f"{self.place} has an annotation for {name!r} that cannot be resolved: {error}. "
-                "Import the class at the top of the module, outside TYPE_CHECKING."
-            ) from None
-
-    def call(self, *arguments: object) -> Any:
-        return finish(self.start(*arguments))
-
-
-def _binds(signature: inspect.Signature, count: int) -> bool:
-    try:
-        signature.bind(*range(count))
-    except TypeError:
-        return False
-    return True
 
 
 class Registration(NamedTuple):
@@ -112,9 +36,13 @@ class Registration(NamedTuple):
 registrations: list[Registration] = []
 
 
-def _register(kind: str, target: _Target, *, priority: int = 0, using: str | None = None) -> _Target:
+def _register(
+    kind: str, target: _Target, options: Options | None = None, *, priority: int = 0, using: str | None = None
+) -> _Target:
     """Decorating one function twice registers it once, with the later options."""
     new = Registration(kind, Handler(target, may_take_envelope=kind not in SENT_WITH), priority, using)
+    if options:
+        new.handler.options = options
     same = (at for at, known in enumerate(registrations) if known.kind == kind and known.handler.target == target)
     at = next(same, len(registrations))
     registrations[at : at + 1] = [new]
@@ -122,20 +50,74 @@ def _register(kind: str, target: _Target, *, priority: int = 0, using: str | Non
     return target
 
 
-def message_handler(target: _Target) -> _Target:
-    """Make this the one handler of the class that its first parameter is annotated with."""
-    return _register(LOCAL, target)
+@overload
+def message_handler(
+    target: _Target,
+    *,
+    atomic: bool = True,
+    retry_schedule: _Schedule | None = None,
+    on_failed: _OnFailed | None = None,
+    batch_size: int | None = None,
+) -> _Target: ...
+@overload
+def message_handler(
+    *,
+    atomic: bool = True,
+    retry_schedule: _Schedule | None = None,
+    on_failed: _OnFailed | None = None,
+    batch_size: int | None = None,
+) -> Callable[[_Target], _Target]: ...
+def message_handler(
+    target: Any = None,
+    *,
+    atomic: bool = True,
+    retry_schedule: _Schedule | None = None,
+    on_failed: _OnFailed | None = None,
+    batch_size: int | None = None,
+) -> Any:
+    """Make this the one handler of the class that its first parameter is annotated with.
+
+    `atomic=False` runs it in autocommit, at least once. `retry_schedule` replaces the destination's.
+    `on_failed(message, envelope, error)` runs after a row has failed for good.
+    A handler whose annotation is a list gets up to `batch_size` messages in one call.
+    """
+
+    def register(target: _Target) -> _Target:
+        return _register(LOCAL, target, read_options(dotted(target), atomic, retry_schedule, on_failed, batch_size))
+
+    return register if target is None else register(target)
 
 
-def projection_handler(name: str, *, priority: int = 0) -> Callable[[_Target], _Target]:
-    """Add a handler to a projection. Its handlers for one event run in order, highest priority first."""
+def projection_handler(
+    name: str,
+    *,
+    priority: int = 0,
+    atomic: bool = True,
+    retry_schedule: _Schedule | None = None,
+    on_failed: _OnFailed | None = None,
+    batch_size: int | None = None,
+) -> Callable[[_Target], _Target]:
+    """Add a handler to a projection. Its handlers for one event run in order, highest priority first.
+
+    The other options are those of @message_handler, but a projection is always atomic.
+    """
     try:
         destination = PROJECTION_PREFIX + short_name(name)
     except ValueError as expected:
         raise InvalidHandler(
             f'@projection_handler needs a name of {expected}, as in @projection_handler("order_summary").'
         ) from None
-    return lambda target: _register(destination, target, priority=priority)
+
+    def register(target: _Target) -> _Target:
+        options = read_options(dotted(target), atomic, retry_schedule, on_failed, batch_size)
+        if not options.atomic:
+            raise InvalidHandler(
+                f"{dotted(target)} belongs to a projection, which applies each event once and so needs its"
+                " transaction. Remove atomic=False, or have it publish a message to a @message_handler(atomic=False)."
+            )
+        return _register(destination, target, options, priority=priority)
+
+    return register
 
 
 @overload
@@ -184,11 +166,26 @@ def _by_class(kind: str) -> dict[type, list[Registration]]:
     """Only a projection may have several handlers for one class."""
     table: dict[type, list[Registration]] = {}
     for each in _by_priority():
-        for cls in each.handler.classes if each.kind == kind else ():
+        if each.kind != kind:
+            continue
+        for cls in each.handler.classes:
             if cls in table and kind in (LOCAL, COMMAND, QUERY):
                 clash = f"{dotted(cls)} has two handlers, {table[cls][0].handler.place} and {each.handler.place}."
                 if kind == LOCAL:
                     raise DuplicateHandler(f"{clash} Remove one, or make it an event with a projection for each.")
                 raise DuplicateHandler(f"The {kind} {clash} Remove one.")
+            for other in table.get(cls, ()):
+                _require_agreement(cls, other.handler, each.handler)
             table.setdefault(cls, []).append(each)
+        each.handler.check_annotations()
     return table
+
+
+def _require_agreement(cls: type, one: Handler, other: Handler) -> None:
+    """A projection's handlers of one event share its row, and fail together."""
+    for option in ("retry_schedule", "on_failed"):
+        if getattr(one.options, option) is not None and getattr(other.options, option) is not None:
+            raise InvalidHandler(
+                f"{one.place} and {other.place} handle {dotted(cls)} in one transaction, and both set {option}."
+                " Keep it on one of them, or give each a projection of its own."
+            )

@@ -22,6 +22,13 @@ class TransactionEnded(TransactionManagementError, PermanentFailure):
     """Some writes may have been committed, so a retry could repeat them."""
 
 
+def end_child(parent: int, error: BaseException | None) -> None:
+    """A child of os.fork() that leaves the handler must not go on with its parent's work."""
+    if os.getpid() != parent:
+        code = error.code or 0 if isinstance(error, SystemExit) else int(error is not None)
+        os._exit(code if isinstance(code, int) else 1)
+
+
 class TransactionGuard:
     """Enter it inside `atomic`, run the user's code, and call `check` before you go on to commit."""
 
@@ -49,7 +56,7 @@ class TransactionGuard:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._end_child(error)
+        end_child(self._pid, error)
         self.longest_pause = max(self.longest_pause, time.monotonic() - self._last_statement_at)
         compat.execute_wrappers(self.connection).remove(self._execute)
         if self._is_outermost:
@@ -58,7 +65,7 @@ class TransactionGuard:
                 forks.protected.discard(self.connection)
 
     def check(self) -> None:
-        self._end_child(None)
+        end_child(self._pid, None)
         if self.connection.get_rollback() or (self._dialect and self._dialect.is_aborted(self._driver)):
             raise self._broken()
         if self._has_begun and not self._is_open():
@@ -70,12 +77,6 @@ class TransactionGuard:
                 if not compat.is_usable(self.connection):
                     raise
                 raise self._ended() from None
-
-    def _end_child(self, error: BaseException | None) -> None:
-        """A child of os.fork() that leaves the handler must not go on with its parent's work."""
-        if os.getpid() != self._pid:
-            code = error.code or 0 if isinstance(error, SystemExit) else int(error is not None)
-            os._exit(code if isinstance(code, int) else 1)
 
     def _execute(self, execute: Callable[..., Any], *arguments: object) -> Any:
         if self._has_begun and not self._is_open():

@@ -1,12 +1,14 @@
 """What the holder of a claim may write. Each statement is fenced by the claim's token."""
 
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..exceptions import ConnectionLost, dotted
-from ..schema import MESSAGE_TABLE, Phase
+from ..schema import Phase
 from .claim import Claim
+from .on_failed import write_copies
 from .ordering import wake_heads
 from .prune import without_contents
 from .store import Store
@@ -29,6 +31,16 @@ class Failure(NamedTuple):
     retry_in: float | None
     # False when the row was released with no attempt spent.
     is_charged: bool = True
+    # Whether its handler has an on_failed, which runs if the row fails.
+    has_on_failed: bool = False
+
+    @property
+    def starts_on_failed(self) -> bool:
+        return self.has_on_failed and self.retry_in is None
+
+    @classmethod
+    def snooze(cls, seconds: float) -> "Failure":
+        return cls("", seconds, is_charged=False)
 
 
 @dataclass
@@ -79,31 +91,32 @@ def take_back(store: Store, ids: Collection[int], after: Mapping[int, int]) -> N
         store.run(f"UPDATE {dialect.table()} SET claims = 0 WHERE {dialect.among(later)} AND {leased}")
 
 
-def lock_row(store: Store, claim: Claim, row_id: int, address: str = "") -> bool:
-    """Inside a local handler's transaction. `address` is the dialect's, and an UPDATE would change it."""
+def lock_rows(store: Store, claim: Claim, ids: Sequence[int], address: str = "") -> bool:
+    """Inside a local handler's transaction. `address` is the dialect's for one row, and an UPDATE would change it."""
+    table, runnable = store.dialect.table(), _runnable(store, claim, ids)
     if address:
-        return bool(
-            store.rows(f"SELECT 1 FROM {MESSAGE_TABLE} WHERE {_runnable(store, claim, row_id)}{address} FOR UPDATE")
-        )
-    return store.run(f"UPDATE {MESSAGE_TABLE} SET claims = claims WHERE {_runnable(store, claim, row_id)}") == 1
+        return bool(store.rows(f"SELECT 1 FROM {table} WHERE {runnable}{address} FOR UPDATE"))
+    return store.run(f"UPDATE {table} SET claims = claims WHERE {runnable}") == len(ids)
 
 
-def acknowledge(store: Store, claim: Claim, row_id: int, address: str = "") -> bool:
-    """Inside a local handler's transaction: make the row delivered.
+def acknowledge(store: Store, claim: Claim, ids: Sequence[int], address: str = "") -> bool:
+    """Inside a local handler's transaction: make the rows delivered. Unless that is all of them, roll back.
 
-    It keeps its lease until settle() wakes the next row of its key. That keeps the destination's lock out of the
-    handler's transaction.
+    They keep their lease until settle() wakes the next rows of their keys. That keeps the destination's lock out of
+    the handler's transaction.
     """
-    change = _delivered(store, keyed=claim.lanes[row_id] is not None)
-    return store.run(f"UPDATE {MESSAGE_TABLE} SET {change} WHERE {_runnable(store, claim, row_id)}{address}") == 1
+    change = _delivered(store, keyed=any(claim.lanes[row_id] is not None for row_id in ids))
+    runnable = _runnable(store, claim, ids)
+    return store.run(f"UPDATE {store.dialect.table()} SET {change} WHERE {runnable}{address}") == len(ids)
 
 
-def is_runnable(store: Store, claim: Claim, row_id: int) -> bool:
-    return bool(store.rows(f"SELECT 1 FROM {MESSAGE_TABLE} WHERE {_runnable(store, claim, row_id)}"))
+def are_runnable(store: Store, claim: Claim, ids: Sequence[int]) -> bool:
+    return len(store.rows(f"SELECT 1 FROM {store.dialect.table()} WHERE {_runnable(store, claim, ids)}")) == len(ids)
 
 
-def _runnable(store: Store, claim: Claim, row_id: int) -> str:
-    condition = f"id = {row_id} AND lease_token = {claim.token} AND delivered_at IS NULL AND {_NOT_TAKEN_BACK}"
+def _runnable(store: Store, claim: Claim, ids: Sequence[int]) -> str:
+    rows = f"id = {ids[0]}" if len(ids) == 1 else store.dialect.among(ids)
+    condition = f"{rows} AND lease_token = {claim.token} AND delivered_at IS NULL AND {_NOT_TAKEN_BACK}"
     # The statement locks the row, and a host that vanishes now must not keep it.
     return condition + (store.dialect.limit_idling(store.handler_seconds) if store.handler_seconds else "")
 
@@ -125,16 +138,18 @@ def settle(
     interrupted: Collection[int] = (),
     *,
     keep: bool = True,
+    suspects: Collection[int] = (),
 ) -> Settlement:
     """End the claim. Rows with no outcome are released as they were.
 
     `interrupted` are the failures that lost their connection. One costs no attempt, unless the row's last try did too.
+    `suspects` are released as a crash would leave them, so that each is next claimed alone.
     """
     dialect, table = store.dialect, store.dialect.table()
     settlement = Settlement()
     done = list(delivered)
     with store.transaction():
-        unsent = []
+        unsent: set[int] = set()
         if len(done) < len(claim.ids):
             others = _ours(store, claim, set(claim.ids).difference(done))
             for row_id, acknowledged, lost_before in store.rows(
@@ -150,20 +165,14 @@ def settle(
                 elif row_id in failures:
                     settlement.failures[row_id] = failures[row_id]
                 else:
-                    unsent.append(row_id)
+                    unsent.add(row_id)
         release = f"UPDATE {table} SET {NO_LEASE}, claims = {claim.abandoned}"
-        if unsent:
-            store.run(f"{release} WHERE {dialect.among(unsent)}")
-        for row_id, (error, retry_in, is_charged) in settlement.failures.items():
-            if is_charged:
-                store.run(
-                    f"UPDATE {table} SET {NO_LEASE}, claims = 0, {_ONE_MORE_ATTEMPT}, last_error = %s,"
-                    f" phase = {Phase.FAILED if retry_in is None else Phase.READY:d},"
-                    f" due_at = {dialect.later(dialect.now)} WHERE id = {row_id}",
-                    [error, retry_in or 0],
-                )
-            else:
-                store.run(f"{release}, last_error = %s WHERE id = {row_id}", [error])
+        if untried := unsent.difference(suspects):
+            store.run(f"{release} WHERE {dialect.among(untried)}")
+        if suspected := unsent.intersection(suspects):
+            store.run(f"{release} + 1 WHERE {dialect.among(suspected)}")
+        if settlement.failures:
+            _write_failures(store, claim, settlement.failures, release)
         advanced = {lane for row_id in done if (lane := claim.lanes[row_id]) is not None}
         if done:
             settlement.delivered = _finish(store, claim, done, keep, keyed=bool(advanced))
@@ -176,6 +185,26 @@ def settle(
             store.lock_destination(claim.destination)
             settlement.woken = wake_heads(store, claim.destination, advanced, claim.lane_bookmarks)
     return settlement
+
+
+def _write_failures(store: Store, claim: Claim, failures: Mapping[int, Failure], release: str) -> None:
+    dialect = store.dialect
+    wait = f"UPDATE {dialect.table()} SET {NO_LEASE}, claims = 0, due_at = {dialect.later(dialect.now)}"
+    # The rows of a list may share one outcome.
+    ids_by_failure = defaultdict(list)
+    for row_id, failure in failures.items():
+        ids_by_failure[failure].append(row_id)
+    for (error, retry_in, is_charged, _), ids in ids_by_failure.items():
+        rows = f"WHERE {dialect.among(ids)}"
+        if is_charged:
+            phase = Phase.FAILED if retry_in is None else Phase.READY
+            store.run(f"{wait}, {_ONE_MORE_ATTEMPT}, last_error = %s, phase = {phase:d} {rows}", [retry_in or 0, error])
+        elif error:
+            store.run(f"{release}, last_error = %s {rows}", [error])
+        else:
+            store.run(f"{wait} {rows}", [retry_in])
+    if errors := {row_id: each.error for row_id, each in failures.items() if each.starts_on_failed}:
+        write_copies(store, claim, errors)
 
 
 def _finish(store: Store, claim: Claim, ids: list[int], keep: bool, *, keyed: bool) -> int:

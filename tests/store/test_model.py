@@ -133,7 +133,7 @@ class Machine(RuleBasedStateMachine):
     @rule(data=st.data())
     def acknowledge(self, data):
         claim = self._some_claim(data)
-        assert acknowledge(self.store, claim, claim.ids[0]) == self.model.acknowledge(claim.token, claim.ids[0])
+        assert acknowledge(self.store, claim, claim.ids[:1]) == self.model.acknowledge(claim.token, claim.ids[0])
         self._wake_stranded_rows()
 
     @with_claims

@@ -1,0 +1,13 @@
+import pytest
+from django.core.management import call_command
+
+from tests.testapp.messages import Job
+
+from .samples import Note, Task
+
+
+@pytest.fixture
+def dispatch(configure, transactional_db):
+    """Routes Task and Note to `local`, with no retries, and runs the real dispatcher until nothing is due."""
+    configure(ROUTES={Job: "local", Task: "local", Note: "local"}, RETRY_SCHEDULE=[])
+    return lambda: call_command("outbox_dispatch", once=True, verbosity=0)
