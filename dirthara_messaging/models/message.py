@@ -1,4 +1,4 @@
-from typing import Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -34,6 +34,17 @@ class OutboxMessageQuerySet(models.QuerySet["OutboxMessage"]):
 
     def failed(self) -> Self:
         return self.filter(State.FAILED.condition())
+
+
+# mypy takes this name to be true. Its Django plugin finds the methods that as_manager() copies, and pyright does not.
+MYPY = False
+if TYPE_CHECKING and not MYPY:
+
+    class _Manager(models.Manager["OutboxMessage", OutboxMessageQuerySet]):
+        def pending(self) -> OutboxMessageQuerySet: ...
+        def processing(self) -> OutboxMessageQuerySet: ...
+        def delivered(self) -> OutboxMessageQuerySet: ...
+        def failed(self) -> OutboxMessageQuerySet: ...
 
 
 class OutboxMessage(models.Model):
@@ -82,6 +93,8 @@ class OutboxMessage(models.Model):
     payload = ExactTextField(_("payload"))
     last_error = ExactTextField(_("last error"), db_default=EmptyText(), blank=True)
 
+    if TYPE_CHECKING and not MYPY:
+        objects: ClassVar[_Manager]
     objects = OutboxMessageQuerySet.as_manager()
 
     class Meta:

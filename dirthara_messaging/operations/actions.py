@@ -18,7 +18,6 @@ from .. import compat
 from ..exceptions import InvalidOption
 from ..models import OutboxMessage, OutboxMessageQuerySet
 from ..registry import get_catalog
-from ..schema import ON_FAILED_SUFFIX
 from ..store import Store, repair
 from ..store.states import MAIN_STATES, State
 from . import batches, history, on_failed, overtakers
@@ -224,7 +223,7 @@ replay = Action(
     states=(State.DELIVERED,),
     change=repair.replay,
     sends_again=True,
-    spares=f"name LIKE '%%{ON_FAILED_SUFFIX}'",
+    spares=repair.IS_ON_FAILED_COPY,
     button=_("Replay"),
     menu=_("Replay selected delivered rows"),
     past=_("Replayed"),

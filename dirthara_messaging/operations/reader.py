@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID
 
@@ -80,6 +81,13 @@ def is_latest_first(selection: Selection) -> bool:
 def _is_exact_search(selection: Selection) -> bool:
     by_lane = selection.lanes or selection.keys or selection.replace_keys
     return bool(selection.ids or by_lane or selection.correlation_ids or selection.search)
+
+
+def _around(lanes: Collection[int], ranges: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """What is left of the ranges without these lanes."""
+    for first, last in ranges:
+        edges = [first - 1, *sorted(lane for lane in lanes if first <= lane <= last), last + 1]
+        yield from ((before + 1, after - 1) for before, after in pairwise(edges) if after - before > 1)
 
 
 class Reader:
@@ -175,7 +183,7 @@ class Reader:
         lanes = {lane_of(key, tenant) for key in keys for tenant in tenants}
         # The lanes of other tenants, and of rows with a replace_key, cannot be worked out from the key.
         others = [REPLACE_LANES] if selection.tenants else lane_ranges(keys)
-        rest = self._across_lanes(others, Q(key__in=keys) & ~Q(lane__in=lanes))
+        rest = self._across_lanes(list(_around(lanes, others)), Q(key__in=keys))
         return with_key(keys), [*self._of_lanes(selection, lanes), *rest]
 
     def _across_lanes(self, ranges: Sequence[tuple[int, int]], condition: Q) -> list[IndexRange]:

@@ -6,7 +6,7 @@ of one destination, changes those that still meet the condition `fits`, and retu
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from ..schema import DESTINATION_TABLE, DUE_INDEX, Phase
+from ..schema import DESTINATION_TABLE, DUE_INDEX, ON_FAILED_SUFFIX, Phase
 from .ordering import listed_ids, wake_heads
 from .prune import without_contents
 from .settle import NO_LEASE, take_back
@@ -15,6 +15,7 @@ from .store import Store
 
 Change = Callable[[Store, str, Collection[int], str], list[int]]
 
+IS_ON_FAILED_COPY = f"name LIKE '%%{ON_FAILED_SUFFIX}'"
 _START_AGAIN = f"phase = {Phase.READY:d}, attempts = 0, claims = 0, due_at = {{now}}"
 
 
@@ -78,7 +79,9 @@ def replay(store: Store, destination: str, ids: Collection[int], fits: str) -> l
     stop_lanes(store, destination, first_ids)
     if locked:
         store.run(f"UPDATE {DESTINATION_TABLE} SET replays = replays + 1 WHERE name = %s", [destination])
-    undelivered = f"{NO_LEASE}, delivered_at = NULL, last_error = '', in_order = (lane IS NOT NULL)"
+    # In its key's order, an on_failed copy would wait for ever behind the row that failed.
+    in_order = f"lane IS NOT NULL AND NOT ({IS_ON_FAILED_COPY})"
+    undelivered = f"{NO_LEASE}, delivered_at = NULL, last_error = '', in_order = ({in_order})"
     return _update(store, f"{_START_AGAIN}, {undelivered}", locked)
 
 

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from datetime import timedelta
 from html import unescape
@@ -64,6 +64,9 @@ def random_table(chance, size):
             destination=chance.choice(["local", "remote", "remote", "gone"]),
             name=chance.choice(["testapp.Job", "testapp.job", "shop.Other"]),
             key=chance.choice(["k", "k", "K", "k ", None]),
+            tenant=chance.choice([None, None, "acme", "acme", "acme ", "Acme"]),
+            replace_key=chance.choice([None] * 6 + ["r", "r "]),
+            compensations=chance.choice([None, None, None, 1]),
             correlation_id=chance.choice([CHAIN, CHAIN.upper(), str(UUID(CHAIN)), "k", None]),
             attempts=chance.choice([0, 1, 7]),
             last_error=chance.choice(ERRORS).replace("{n}", str(chance.randrange(10 ** chance.randint(1, 12)))),
@@ -75,6 +78,11 @@ def random_table(chance, size):
     return list(OutboxMessage.objects.order_by("id"))
 
 
+def queue_of(row):
+    """The rows that share an order, written out again."""
+    return row.destination, row.tenant, (row.name, row.replace_key) if row.replace_key else row.key
+
+
 def figures_on(page):
     figures = re.findall(r'<a class="outbox-(?:some|none)" href="([^"]+)">([^<]+)</a>', page.text)
     bars = re.findall(r'<a href="([^"]+)"><title>[^<]*: ([^<]+)</title>', page.text)
@@ -84,13 +92,18 @@ def figures_on(page):
 @pytest.mark.parametrize(("seed", "viewer"), [(1, "superuser"), (2, "without errors"), (3, "restricted")])
 def test_every_figure_on_every_page_opens_exactly_the_rows_that_it_counts(admin_client, monkeypatch, seed, viewer):
     chance = random.Random(seed)
-    rows = random_table(chance, 200)
+    rows = random_table(chance, 350)
     client = staff_client("view_outboxmessage") if viewer == "without errors" else admin_client
     if viewer == "restricted":
         restrict_admin(monkeypatch, name="shop.Other")
         rows = [row for row in rows if row.name != "shop.Other"]
-    in_order = [row for row in rows if row.in_order and (row.key, row.destination) == ("k", "remote")]
-    pages = [client.get(url) for url in (OVERVIEW, *map(row_url, [in_order[0], *in_order[-2:]]))]
+    queues = defaultdict(list)
+    for row in rows:
+        if row.in_order:
+            queues[queue_of(row)].append(row)
+    firsts = [queues["remote", tenant, "k"][0] for tenant in (None, "acme")]
+    longest = max(queues.values(), key=len)
+    pages = [client.get(url) for url in (OVERVIEW, *map(row_url, [*firsts, *longest[-2:]]))]
 
     figures = set().union(*map(figures_on, pages))
 
@@ -101,9 +114,10 @@ def test_every_figure_on_every_page_opens_exactly_the_rows_that_it_counts(admin_
         assert (opened.problem, opened.total, opened.queryset.count()) == ("", (count, False), count), url
         parameters.update(query)
         if row_id := int(query.get("behind", 0)):
-            of_key = [row for row in rows if (row.key, row.destination) == (query["key"], query["destination"])]
-            assert set(opened.queryset) == {row for row in of_key if row.in_order and row.pk > row_id}
-    assert parameters >= {"behind", "ahead_of", "since", "name" if viewer == "without errors" else "error_group"}
+            queue = queues[queue_of(OutboxMessage.objects.get(pk=row_id))]
+            assert set(opened.queryset) == {row for row in queue if row.pk > row_id}
+    by_failure = "name" if viewer == "without errors" else "error_group"
+    assert parameters >= {"behind", "ahead_of", "since", "tenant", by_failure}
     assert viewer != "restricted" or not any("shop.Other" in page.text for page in pages)
 
 
@@ -135,6 +149,9 @@ def test_a_filter_selects_the_same_rows_in_the_admin_in_each_command_and_in_pyth
         ("name", "shop.Other", lambda row: row.name == "shop.Other"),
         ("key", "k", lambda row: row.key == "k"),
         ("key", "k ", lambda row: row.key == "k "),
+        ("tenant", "acme", lambda row: row.tenant == "acme"),
+        ("tenant", "acme ", lambda row: row.tenant == "acme "),
+        ("replace_key", "r", lambda row: row.replace_key == "r"),
         ("correlation_id", CHAIN.upper(), lambda row: row.correlation_id not in ("k", None)),
         ("error", "TIMEOUT", lambda row: "Timeout" in row.last_error),
         ("error_group", "KeyError: 'vat'", lambda row: row.last_error.startswith("KeyError")),
@@ -149,8 +166,10 @@ def test_a_filter_selects_the_same_rows_in_the_admin_in_each_command_and_in_pyth
         ("outbox_recover_stale",): operations.recover,
         ("outbox_discard",): operations.discard,
     }
+    key_of_a_tenant = [each for each in filters if each[:2] in (("key", "k"), ("tenant", "acme"))]
     # Between them the two seeds try each filter alone.
-    for chosen in [*([each] for each in filters[seed % 2 :: 2]), *(chance.sample(filters, 3) for _ in range(8))]:
+    alone = ([each] for each in filters[seed % 2 :: 2])
+    for chosen in [*alone, key_of_a_tenant, *(chance.sample(filters, 3) for _ in range(8))]:
         typed = {name: [value for other, value, _ in chosen if other == name] for name, _, _ in chosen}
         typed.setdefault("state", ["all"])
         options = [part for name in typed for value in typed[name] for part in (f"--{name.replace('_', '-')}", value)]
@@ -167,10 +186,14 @@ def test_a_filter_selects_the_same_rows_in_the_admin_in_each_command_and_in_pyth
         commands["outbox_replay",] = replay_to_gone if "gone" in options else operations.replay
         for command, action in commands.items():
             groups = manage(*command, *options, "--dry-run", "--json").json["groups"]
+            action = action.forced() if "id" in typed else action
             fitting = action.fitting(OutboxMessage.objects.filter(pk__in=[row.pk for row in expected]))
             assert {(each["destination"], each["name"]): each["count"] for each in groups} == Counter(
                 fitting.values_list("destination", "name")
             ), (command, typed)
+        erased = manage("outbox_erase", *options, "--dry-run", "--json").json
+        leased = [row for row in expected if STATES["processing"](row, now) and not STATES["stale"](row, now)]
+        assert (erased["count"], len(erased["skipped"])) == (len(expected) - len(leased), len(leased)), typed
 
 
 def test_the_overview_marks_just_the_destinations_that_fail_the_probe(admin_client):

@@ -50,7 +50,7 @@ def work_of_each_page(client):
     oldest, newest = rows.first(), rows.last()
     queries = ["", "destination=remote", "destination=local", "name=shop.Rare", "since=24h", "until=10m", "key=key-0"]
     queries += ["q=key-0", "q=import-7", "q=nothing", "state=failed&error=Other", "state=held&key=key-0"]
-    queries += ["state=failed&error_group=Other"]
+    queries += ["state=failed&error_group=Other", "tenant=acme", "tenant=acme&key=key-0", "replace_key=key-0"]
     queries += [f"state={state}" for state in STATES]
     urls = {query: f"{LIST}?{query}" for query in queries} | {
         "overview": OVERVIEW,
