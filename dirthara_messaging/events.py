@@ -1,6 +1,7 @@
 """Events: one row for each destination and projection that takes them."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from .codec.keys import Key, key_text
 from .conf import DestinationSettings
@@ -44,14 +45,7 @@ def dispatch_with_keys(
 ) -> None:
     """As dispatch_many(), for events that each have a key of their own."""
     catalog = get_catalog()
-    by_class: dict[type, list[DestinationSettings]] = {}
-
-    def receivers(event: object) -> list[DestinationSettings]:
-        if type(event) not in by_class:
-            by_class[type(event)] = _receivers(catalog, event)
-        return by_class[type(event)]
-
-    Writer(catalog, headers=headers, using=using).write_many((event, receivers(event), key) for event, key in events)
+    Writer(catalog, headers=headers, using=using).write_many(events, partial(_receivers, catalog))
 
 
 def _receivers(catalog: Catalog, event: object) -> list[DestinationSettings]:

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 import pytest
 from django.db import connection, transaction
 
+from dirthara_messaging import outbox
 from dirthara_messaging.cqrs import event_bus, projection_handler
-from dirthara_messaging.exceptions import InvalidMessageType, TransactionRequired
-from dirthara_messaging.testing import drain_outbox
+from dirthara_messaging.exceptions import InvalidMessageType, InvalidOption, TransactionRequired
+from dirthara_messaging.testing import drain_outbox, fake_messages
 from dirthara_messaging.testing.stores import at_once
+from tests.outbox.claims import claim, deliver
 from tests.support.outbox import effects, rows
 from tests.testapp.messages import Job
 from tests.testapp.models import Effect
@@ -125,3 +127,55 @@ def test_an_event_whose_transaction_stays_open_past_a_later_one_is_projected_onc
     assert at_once(2, publish)[1] == ([2] if can_overtake else [1, 2])
     drain_outbox()
     assert sorted(effects()) == [1, 2]
+
+
+def test_many_events_take_one_statement_for_their_receivers_and_keep_their_order(configure, django_assert_num_queries):
+    configure(EVENTS={Opened: ["remote"], Closed: []})
+
+    @projection_handler("a")
+    def project(event: Opened) -> None:
+        record(event)
+
+    with transaction.atomic(), django_assert_num_queries(2):
+        event_bus.dispatch_many((cls(n) for n in range(50) for cls in (Opened, Closed)), key=7, headers={"a": "b"})
+
+    assert rows.delivered().filter(name="tests.Closed", key="7").count() == 50
+    sent = drain_outbox()
+    assert effects() == list(range(50))
+    assert [(each.id, each.key, each.headers) for each in sent] == [
+        (str(row.message_id), "7", {"a": "b"}) for row in rows.filter(destination="projection:a").order_by("id")
+    ]
+
+
+@pytest.mark.parametrize("count", [1, 2_500])
+@pytest.mark.parametrize("wrong", [Opened, Job(1)])
+def test_many_events_are_stored_whole_or_not_at_all(configure, count, wrong):
+    configure(EVENTS={Opened: ["remote"]})
+    with transaction.atomic():
+        with pytest.raises(InvalidMessageType):
+            event_bus.dispatch_many([*map(Opened, range(count)), wrong])
+        with pytest.raises(InvalidOption, match="For one, use dispatch"):
+            event_bus.dispatch_many(Opened(1))
+        event_bus.dispatch_many([])
+        assert not rows.exists()
+
+
+def test_an_event_is_cancelled_for_all_of_its_receivers_or_for_none(configure):
+    configure(EVENTS={Opened: ["remote"]})
+    projection_handler("a")(record)
+    with transaction.atomic():
+        begun = event_bus.dispatch(Opened(1))
+        deliver(claim())
+        waiting = event_bus.dispatch(Opened(2))
+        assert (outbox.cancel(begun), outbox.cancel(waiting)) == (False, True)
+    assert (drain_outbox(), effects()) == ([], [1])
+
+
+def test_the_fake_records_each_event_once(configure):
+    configure(EVENTS={Opened: ["remote"]})
+    projection_handler("a")(record)
+    with fake_messages() as fake, transaction.atomic():
+        event_bus.dispatch_many([Opened(1), Closed(2)], key="k")
+        assert outbox.cancel(event_bus.dispatch(Opened(3)))
+    assert fake.published == [Opened(1), Closed(2)]
+    assert [call.key for call in fake.calls] == ["k", "k", None]

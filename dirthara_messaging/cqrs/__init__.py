@@ -3,7 +3,7 @@
 from ..events import event_bus
 from ..registry import projection_handler
 from ..registry.handlers import command_handler, query_handler
-from .aggregates import AggregateRoot
+from .aggregates import AggregateRoot, save_events
 from .commands import command_bus
 from .idempotency import IdempotencyKey
 from .queries import query_bus
@@ -20,4 +20,5 @@ __all__ = [
     "projection_handler",
     "query_bus",
     "query_handler",
+    "save_events",
 ]

@@ -1,6 +1,7 @@
 """AggregateRoot: recorded events are unsaved state, like a changed field."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cached_property
@@ -12,11 +13,11 @@ from django.db.models import Model
 from .. import compat
 from ..codec.keys import Key, key_text
 from ..compat import WriteTransaction
-from ..exceptions import ConfigurationError, InvalidMessageType, UnsavedEvents, dotted
+from ..exceptions import ConfigurationError, InvalidMessageType, InvalidOption, UnsavedEvents, dotted
 from ..registry.types import default_name
 from ..store.databases import open_transaction
 from ..store.dialects import Connection
-from .journal import Entry, Journal
+from .journal import Entry, Journal, write_journals
 
 # What the running command has recorded, and on an aggregate of which class.
 Recordings = dict[Journal, tuple[type, set[Entry]]]
@@ -52,10 +53,7 @@ class AggregateRoot:
 
     def save_events(self, using: str | None = None) -> None:
         """Write the unsaved events alone, in the open transaction: after a bulk operation, or for a plain class."""
-        if _holds_events(self):
-            connection = open_transaction(_database_of(self, using) if isinstance(self, Model) else using)
-            with WriteTransaction(connection):
-                write_events(self, connection)
+        save_events([self], using)
 
     def aggregate_key(self) -> Key | None:
         """The key of this aggregate's events, which keeps them in order."""
@@ -95,10 +93,27 @@ class AggregateRoot:
                 self._journal.pull()
 
 
-def write_events(aggregate: AggregateRoot, connection: Connection) -> None:
+def save_events(aggregates: Iterable[AggregateRoot], using: str | None = None) -> None:
+    """Write the unsaved events of many aggregates together, in the open transaction, as after bulk_create()."""
+    if not isinstance(aggregates, Iterable):
+        raise InvalidOption("save_events() takes an iterable of aggregates. For one, call its own save_events().")
+    by_connection = defaultdict(list)
+    for each in aggregates:
+        if not isinstance(each, AggregateRoot):
+            raise InvalidOption(f"save_events() was given a {dotted(type(each))}, which is no AggregateRoot.")
+        if _holds_events(each):
+            connection = open_transaction(_database_of(each, using) if isinstance(each, Model) else using)
+            by_connection[connection].append(each)
+    for connection, group in by_connection.items():
+        # The events are written whole or not at all, so an atomic block needs no further savepoint.
+        with nullcontext() if compat.in_atomic_block(connection) else WriteTransaction(connection):
+            write_events(group, connection)
+
+
+def write_events(aggregates: Iterable[AggregateRoot], connection: Connection) -> None:
     """Inside an atomic block."""
-    if _holds_events(aggregate):
-        aggregate._journal.write(connection, _key_of(aggregate))
+    if keys := {each._journal: key_text(_key_of(each), "key=") for each in aggregates if _holds_events(each)}:
+        write_journals(keys, connection)
 
 
 def _holds_events(aggregate: AggregateRoot) -> bool:
@@ -131,4 +146,4 @@ def _writing_events(aggregate: Any, using: str | None) -> Iterator[None]:
     )
     with nullcontext() if skip_savepoint else WriteTransaction(connection):
         yield
-        write_events(root, connection)
+        write_events([root], connection)

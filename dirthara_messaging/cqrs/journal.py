@@ -1,13 +1,12 @@
 """An aggregate's events, from being recorded until their rows are committed."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..codec.keys import Key
 from ..compat import TransactionWatch
-from ..events import event_bus
+from ..events import dispatch_with_keys
 from ..store.dialects import Connection
 
 
@@ -44,12 +43,18 @@ class Journal:
         self._unsaved.clear()
         return events
 
-    def write(self, connection: Connection, key: Key | None) -> None:
-        """Inside an atomic block."""
-        unsaved, watch = self.unsaved(), TransactionWatch(connection)
-        while unsaved:
-            event_bus.dispatch(unsaved[0].event, key=key, using=connection.alias)
-            self._written.append((watch, unsaved.popleft()))
+    def mark_written(self, watch: TransactionWatch, count: int) -> None:
+        self._written += [(watch, self._unsaved.popleft()) for _ in range(count)]
 
     def forget(self, entries: set[Entry]) -> None:
         self._unsaved = deque(entry for entry in self.unsaved() if entry not in entries)
+
+
+def write_journals(keys: Mapping[Journal, str | None], connection: Connection) -> None:
+    """Inside an atomic block, write the unsaved events of these journals, each under its key. All or none."""
+    entries = {journal: list(journal.unsaved()) for journal in keys}
+    events = ((entry.event, key) for journal, key in keys.items() for entry in entries[journal])
+    dispatch_with_keys(events, using=connection.alias)
+    watch = TransactionWatch(connection)
+    for journal, written in entries.items():
+        journal.mark_written(watch, len(written))

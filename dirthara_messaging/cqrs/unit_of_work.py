@@ -52,9 +52,8 @@ class UnitOfWork:
             with TransactionGuard(self.connection, handler.place) as guard:
                 result = handler.call(command)
                 guard.check()
-            for each in result if isinstance(result, list | tuple) else (result,):
-                if isinstance(each, AggregateRoot):
-                    write_events(each, self.connection)
+            returned = result if isinstance(result, list | tuple) else (result,)
+            write_events([each for each in returned if isinstance(each, AggregateRoot)], self.connection)
             if recordings:
                 _require_saved(recordings, handler)
             return result

@@ -1,9 +1,9 @@
 """Turn messages into rows, in the caller's transaction."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import datetime, timedelta
-from itertools import chain
+from itertools import chain, repeat
 
 from django.db.transaction import atomic
 
@@ -63,8 +63,10 @@ def publish_many(
     if not isinstance(messages, Iterable):
         raise InvalidOption("publish_many() takes an iterable of messages. For one, use publish().")
     catalog = get_catalog()
-    Writer(catalog, delay, at, key, headers, using).write_many(
-        (message, (outbox_destination(catalog.route_of(message), type(message)),), None) for message in messages
+    writer = Writer(catalog, delay, at, key, headers, using)
+    writer.write_many(
+        zip(messages, repeat(writer.key)),
+        lambda message: [outbox_destination(catalog.route_of(message), type(message))],
     )
 
 
@@ -118,8 +120,10 @@ def _copies(row: NewRow, destinations: Sequence[DestinationSettings]) -> list[Ne
     return [row._replace(destination=other.name) for other in destinations[1:]]
 
 
-# A message or an event, its destinations, and a key that takes the place of the call's.
-Addressed = tuple[object, Sequence[DestinationSettings], str | None]
+# A message or an event, and its key.
+Keyed = tuple[object, str | None]
+# The destinations of a message or an event. They must be the same for all of its class.
+FindDestinations = Callable[[object], Sequence[DestinationSettings]]
 
 
 class Writer:
@@ -188,23 +192,27 @@ class Writer:
             self._announce([row])
         return row.message_id
 
-    def write_many(self, messages: Iterable[Addressed]) -> None:
+    def write_many(self, messages: Iterable[Keyed], find_destinations: FindDestinations) -> None:
         if recorders:
-            no_receiver = (self.catalog.no_receiver,)
-            rows = [(each, self._row(each, to or no_receiver, key or self.key)) for each, to, key in messages]
-            for message, row in rows:
+            for message, row in [(each[0], next(self._rows([each], find_destinations))) for each in messages]:
                 self._record(message, row)
             return
-        chunks = in_chunks(self._rows(messages))
+        chunks = in_chunks(self._rows(messages, find_destinations))
         first, second = next(chunks, []), next(chunks, [])
         # If a later message is refused, the chunks that were already written must be rolled back.
         with atomic(using=self.store.connection.alias) if second else nullcontext():
             for chunk in filter(None, chain([first, second], chunks)):
                 self._insert(chunk)
 
-    def _rows(self, messages: Iterable[Addressed]) -> Iterator[NewRow]:
-        for message, destinations, key in messages:
-            yield (row := self._row(message, destinations or (self.catalog.no_receiver,), key or self.key))
+    def _rows(self, messages: Iterable[Keyed], find_destinations: FindDestinations) -> Iterator[NewRow]:
+        connection = self.store.connection
+        by_class: dict[type, Sequence[DestinationSettings]] = {}
+        for message, key in messages:
+            if (destinations := by_class.get(type(message))) is None:
+                destinations = by_class[type(message)] = find_destinations(message) or (self.catalog.no_receiver,)
+            # A generator may go from one tenant to the next.
+            self.tenant = current_tenant(connection)
+            yield (row := self._row(message, destinations, key))
             if len(destinations) > 1:
                 yield from _copies(row, destinations)
 
@@ -229,12 +237,15 @@ class Writer:
         if key:
             require_fit(self.store, key, "The key", MAX_KEY_LENGTH)
         message_id = message_id or new_message_id()
-        headers, name = self.header_columns, destinations[0].name
+        name = destinations[0].name
+        headers, correlation_id = self.header_columns
         if self.traced or self.middleware.adds_headers:
             added = tracing.creation_headers(message_id, name) if self.traced else {}
-            headers = options.header_columns(added | self.middleware.headers_for(message) | self.headers)
-        text = payload.decode()
-        return NewRow(message_id, name, kind.name, kind.version, len(payload), text, key, *headers, self.tenant)
+            headers, correlation_id = options.header_columns(
+                added | self.middleware.headers_for(message) | self.headers
+            )
+        size, text = len(payload), payload.decode()
+        return NewRow(message_id, name, kind.name, kind.version, size, text, key, headers, correlation_id, self.tenant)
 
     def _record(self, message: object, row: NewRow, **details: object) -> None:
         if isinstance(self.due, datetime):

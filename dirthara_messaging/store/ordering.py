@@ -184,8 +184,8 @@ def wake(store: Store, ids: Collection[int]) -> int:
     """A row that is being cancelled is left. Its commit wakes the next row, and after a rollback stranded.py does."""
     dialect, is_held = store.dialect, f"phase = {Phase.HELD:d}"
     locked = lock_unless_busy(store, ids, is_held)
-    # A claim for another destination may have locked one in passing.
-    for _ in range(_WAKE_TRIES if dialect.locks_past_range else 0):
+    # A claim that found no keyed row may have locked one in passing, for a moment.
+    for _ in range(_WAKE_TRIES):
         if len(locked) < len(ids):
             time.sleep(0.005)
             locked |= lock_unless_busy(store, set(ids) - locked, is_held)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import pytest
 from asgiref.sync import async_to_sync
-from django.db import models, transaction
+from django.db import connection, models, transaction
 from django.db.models.signals import post_save
 from django.template import Context, Template
-from django.test.utils import isolate_apps
+from django.test.utils import CaptureQueriesContext, isolate_apps
 
-from dirthara_messaging.cqrs import AggregateRoot, command_bus, command_handler
-from dirthara_messaging.exceptions import ConfigurationError, UnsavedEvents, UnserializableMessage
+from dirthara_messaging.cqrs import AggregateRoot, command_bus, command_handler, save_events
+from dirthara_messaging.exceptions import ConfigurationError, InvalidOption, UnsavedEvents, UnserializableMessage
 from dirthara_messaging.models import OutboxMessage
 
 from .app.commands import Placed, Shipped
@@ -206,3 +206,29 @@ def test_the_wrong_order_of_bases_is_refused():
         class Wrong(models.Model, AggregateRoot):  # noqa: DJ008
             class Meta:
                 app_label = "cqrsapp"
+
+
+@pytest.mark.parametrize("returned", [False, True])
+def test_the_events_of_many_aggregates_are_written_together(in_command, returned):
+    carts = [holding(Cart(number), 2 * number, 2 * number + 1) for number in range(1, 101)]
+    with transaction.atomic(), CaptureQueriesContext(connection) as queries:
+        in_command(lambda: [*carts, carts[0]]) if returned else save_events(iter([*carts, carts[0]]))
+    assert len([query for query in queries if not returned or "SAVEPOINT" not in query["sql"]]) == 1
+    assert stored_ids() == list(range(2, 202))
+    assert keys() == [cart.aggregate_key() for cart in carts for _ in range(2)]
+    assert not any(cart.pull_domain_events() for cart in carts)
+
+
+def test_many_aggregates_keep_their_events_after_a_refusal_or_a_rollback():
+    orders = [holding(Order.objects.create(), number) for number in range(3)]
+    with transaction.atomic():
+        with pytest.raises(UnserializableMessage):
+            save_events([*orders, holding(Cart(1), object())])
+        for wrong in (orders[0], [*orders, "order"]):
+            with pytest.raises(InvalidOption):
+                save_events(wrong)
+        with rolled_back():
+            save_events(orders)
+        assert stored() == []
+        save_events(orders)
+    assert stored_ids() == [0, 1, 2]

@@ -17,7 +17,7 @@ from dirthara_messaging.store.claim import Claimer
 from dirthara_messaging.store.due import Scope
 from dirthara_messaging.store.probe import Place
 from dirthara_messaging.testing import drain_outbox, fake_messages
-from tests.support.outbox import effects, rows
+from tests.support.outbox import commit, effects, rows
 from tests.testapp.messages import Job, Parcel
 
 from .claims import claim, deliver, fail, numbers, pass_time
@@ -215,6 +215,17 @@ def test_tenants_are_separate(configure, stand_in):
         assert {name: as_tenant(name, cancel, each) for name, each in ids.items()} == {
             name: name != "b" for name in ids
         }
+
+
+def test_each_message_of_a_generator_gets_the_tenant_that_it_was_made_for(configure):
+    def for_each_tenant():
+        for name in ("a", None, "b"):
+            tenant.set(name)
+            yield Parcel(1)
+
+    configure(TENANT=f"{__name__}.current_tenant")
+    as_tenant(None, commit, for_each_tenant())
+    assert [row.tenant for row in rows.order_by("id")] == ["a", None, "b"]
 
 
 def test_both_roll_back():
