@@ -185,6 +185,10 @@ class Worker:
     def close(self) -> None:
         self.settler.wait()
         self.destination.close()
+        if self.runtime.finished.is_set():
+            # It has outlived the supervisor, which could not close a connection that was in use.
+            for pool in self.database.pools:
+                pool.close_free()
 
 
 def _database_error(stop: BaseException) -> Error | None:

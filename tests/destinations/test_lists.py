@@ -3,17 +3,19 @@
 import logging
 import random
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 from django.core.management import CommandError
-from django.db import connection, connections, transaction
+from django.db import connection, transaction
 
 from dirthara_messaging import Snooze, message_handler, outbox
+from dirthara_messaging.conf import Policy
 from dirthara_messaging.cqrs import event_bus, projection_handler
+from dirthara_messaging.destinations.batch import Batch
 from dirthara_messaging.destinations.handling import Handling
 from dirthara_messaging.destinations.lists import arrange
+from dirthara_messaging.dispatcher.batch_size import BatchSize, ListSize
 from dirthara_messaging.exceptions import PermanentFailure, RetryLater
 from dirthara_messaging.testing.factories import OutboxMessageFactory
 from dirthara_messaging.transports import Envelope
@@ -22,7 +24,7 @@ from tests.support.outbox import commit, effects, rows
 from tests.testapp.messages import Job
 from tests.testapp.models import Effect
 
-from .samples import Note, Task, numbers, outcomes, write
+from .samples import Note, Task, elsewhere, end_own_session, numbers, outcomes, write
 
 DELIVERED = ("delivered", 1)
 
@@ -45,6 +47,14 @@ def handle_lists():
     return register
 
 
+@pytest.fixture
+def batches(monkeypatch):
+    """The batch of each call so far."""
+    seen, begin = [], Batch.begin
+    monkeypatch.setattr(Batch, "begin", lambda batch, rows: seen.append(batch) or begin(batch, rows))
+    return seen
+
+
 def failing_on(number, error=None):
     def then(numbers):
         if number in numbers:
@@ -64,13 +74,21 @@ def test_lists_are_full_from_the_first_call(dispatch, configure, handle_lists, b
     assert (list(map(len, lists)), effects(), outcomes()) == (sizes, list(range(25)), [DELIVERED] * 25)
 
 
-def test_a_slow_call_does_not_shorten_the_lists(dispatch, handle_lists, monkeypatch):
-    # Every call now takes far longer than a claim should.
-    monkeypatch.setattr("dirthara_messaging.dispatcher.batch_size.BatchSize.observe", lambda *_: None)
-    lists = handle_lists(batch_size=4)
-    commit(map(Task, range(12)))
+@pytest.mark.only_on("sqlite")
+def test_a_slow_call_does_not_shorten_the_lists_and_a_quick_one_gets_several():
+    batch_size = BatchSize(Policy(), pipelined=False, lists=ListSize(150))
+    batch_size.observe(150, 60)
+    assert batch_size.limit == 150
+    batch_size.observe(150, 0.001)
+    assert batch_size.limit == 450
+
+
+def test_claims_without_a_list_go_back_to_their_own_pace(dispatch, handle_lists, batches, monkeypatch):
+    monkeypatch.setattr(BatchSize, "observe", lambda *_: None)
+    handle_lists(batch_size=3)
+    commit([*map(Task, range(6)), *map(Job, range(5))])
     dispatch()
-    assert list(map(len, lists)) == [4, 4, 4]
+    assert [len(batch.claim.ids) for batch in dict.fromkeys(batches)] == [3, 3, 3, 1, 1]
 
 
 def test_an_async_handler_gets_the_envelopes_and_runs_in_the_transaction(dispatch):
@@ -118,18 +136,13 @@ def test_nothing_passes_a_bad_message_of_its_key_and_tenant(dispatch, handle_lis
     assert (sorted(effects()), rows.pending().filter(attempts=0).count()) == ([0, 1, 3, 5, 7, 8], 2)
 
 
-def test_a_search_goes_on_past_the_time_of_its_batch(dispatch, handle_lists, monkeypatch):
-    from dirthara_messaging.destinations.batch import Batch
+def test_a_search_goes_on_past_the_time_of_its_batch(dispatch, handle_lists, batches):
+    def use_up_the_time(numbers):
+        batches[-1].deadline = 1e-9
+        if len(lists) < 20:
+            failing_on(0)(numbers)
 
-    begin = Batch.begin
-
-    def begin_and_use_up_the_time(batch, rows):
-        began = begin(batch, rows)
-        batch.deadline = min(batch.deadline, 1e-9)
-        return began
-
-    monkeypatch.setattr(Batch, "begin", begin_and_use_up_the_time)
-    lists = handle_lists(lambda numbers: len(lists) < 20 and failing_on(0)(numbers))
+    lists = handle_lists(use_up_the_time)
     commit(map(Task, range(4)))
     dispatch()
     assert lists == [[0, 1, 2, 3], [0, 1], [0], [1], [2, 3]]
@@ -172,17 +185,6 @@ def test_a_handler_that_deletes_one_of_its_rows_fails_that_row(dispatch, handle_
     assert (outcomes(), effects()) == ([DELIVERED, ("failed", 1), DELIVERED], [0, 2])
 
 
-def elsewhere(function):
-    def run():
-        try:
-            return function()
-        finally:
-            connections.close_all()
-
-    with ThreadPoolExecutor() as pool:
-        return pool.submit(run).result()
-
-
 @pytest.mark.only_on("postgresql", "mysql")
 def test_a_list_of_which_one_row_was_taken_over_commits_nothing(dispatch, handle_lists):
     def lose_one(numbers):
@@ -215,30 +217,24 @@ def test_above_read_committed_all_rows_are_locked_first(dispatch, handle_lists, 
 @pytest.mark.only_on("postgresql", "mysql")
 @pytest.mark.parametrize("atomic", [True, False])
 def test_a_message_that_ends_the_connection_costs_the_others_nothing(dispatch, handle_lists, atomic):
-    end = {"postgresql": "SELECT pg_terminate_backend(pg_backend_pid())", "mysql": "KILL CONNECTION_ID()"}
-
-    def end_session(numbers):
-        if 1 in numbers:
-            connection.cursor().execute(end[connection.vendor])
-            Effect.objects.count()
-
-    handle_lists(end_session, atomic=atomic)
+    handle_lists(lambda numbers: 1 in numbers and end_own_session(), atomic=atomic)
     commit(map(Task, range(3)))
     dispatch()
     assert outcomes() == [DELIVERED, ("failed", 1), DELIVERED]
     assert "ConnectionLost" in rows.failed().get().last_error
 
 
-def test_after_a_timeout_each_row_runs_alone_with_no_attempt_spent(dispatch, configure, handle_lists):
+def test_after_a_timeout_each_row_runs_alone_with_no_attempt_spent(dispatch, handle_lists, batches):
     gate, threads = threading.Event(), []
 
     def hang(numbers):
         if len(numbers) > 1:
             threads.append(threading.current_thread())
+            started, indexes = batches[-1].in_flight
+            batches[-1].in_flight = (started - 3600, indexes)
             gate.wait(60)
 
     lists = handle_lists(hang)
-    configure(SEND_TIMEOUT=1)
     commit(map(Task, range(3)))
     try:
         with pytest.raises(CommandError, match="smaller batch_size"):
@@ -247,7 +243,6 @@ def test_after_a_timeout_each_row_runs_alone_with_no_attempt_spent(dispatch, con
         gate.set()
         threads[0].join()
     assert (outcomes(), effects()) == ([("pending", 0)] * 3, [])
-    configure(SEND_TIMEOUT=300)
     dispatch()
     assert (lists, outcomes(), effects()) == ([[0, 1, 2], [0], [1], [2]], [DELIVERED] * 3, [0, 1, 2])
 
