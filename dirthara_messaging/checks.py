@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from django.conf import settings as django_settings
@@ -10,6 +11,9 @@ from django.db import connections, router
 
 from .conf import SETTING, Problems, Settings, read_settings
 from .conf.problems import Mistake, suggest
+from .context.middleware import build_middleware
+from .context.schemas import get_schemas
+from .context.tenants import tenant_function
 from .destinations import destination_for
 from .exceptions import dotted
 from .inbox.parsing import check_sources
@@ -31,7 +35,13 @@ def check_settings(**kwargs: Any) -> list[CheckMessage]:
     _check_destinations(catalog, problems)
     _check_handlers(catalog, problems)
     check_sources(catalog, problems)
-    _check_databases(settings, problems)
+    build_middleware(settings, problems)
+    tenant_function(settings.tenant, ("TENANT",), problems)
+    if schemas := get_schemas():
+        schemas.check(problems)
+    # migrate_schemas runs the checks in each tenant's schema, where the router rightly refuses our tables.
+    with schemas.in_public() if schemas else nullcontext():
+        _check_databases(settings, problems)
     return problems.as_errors()
 
 

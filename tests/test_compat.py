@@ -415,15 +415,13 @@ def test_async_to_sync_runs_on_the_given_loop_only_within_the_block():
     assert outside is not loop
 
 
-@committed
-def test_a_connection_is_lost_only_if_it_failed_and_does_not_answer():
-    with closing(compat.copy_connection(connections["default"])) as own:
-        assert not compat.is_lost(own)
-        with pytest.raises(Error), own.cursor() as cursor:
-            cursor.execute("SELECT * FROM no_such_table")
-        assert not compat.is_lost(own)
-        compat.force_close(own)
-        assert compat.is_lost(own)
+def test_a_connection_is_lost_only_if_it_failed_and_does_not_answer(copied):
+    assert not compat.is_lost(copied)
+    with pytest.raises(Error), copied.cursor() as cursor:
+        cursor.execute("SELECT * FROM no_such_table")
+    assert not compat.is_lost(copied)
+    compat.force_close(copied)
+    assert compat.is_lost(copied)
 
 
 def test_django_tenants_connection_is_switched_and_gets_its_tenant_back():

@@ -65,6 +65,7 @@ SOURCE: Readers = {
     "OPTIONS": values.mapping,
     "TYPES": values.mapping,
     "DATABASE": values.text,
+    "TENANT": values.optional(values.reference),
 }
 CODEC: Readers = {"ENCODE": values.reference, "DECODE": values.reference}
 IDEMPOTENCY: Readers = {

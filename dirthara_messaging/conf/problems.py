@@ -31,6 +31,8 @@ class Mistake(StrEnum):
     BAD_IDEMPOTENCY_STORE = "E013"
     MEMORY_STORE_DEPLOYED = "E014"
     BAD_TABLE = "E015"
+    BAD_MIDDLEWARE = "E016"
+    TABLES_IN_TENANT_SCHEMAS = "E017"
 
 
 class Problem(NamedTuple):

@@ -68,6 +68,7 @@ class Source:
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     types: Mapping[str, Reference] = field(default_factory=dict)
     database: str | None = None
+    tenant: Reference = None
 
     @property
     def secrets(self) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import count
 from typing import TypeVar
 
-from django.db import Error, IntegrityError
+from django.db import Error, IntegrityError, connections
 
 from ..conf.problems import suggest
 from ..exceptions import ConfigurationError, DispatchError, OutboxDisabled, OutboxNotMigrated, TransportUnavailable
@@ -114,6 +114,8 @@ class Consumer:
             finally:
                 with suppress(Exception):
                     reader.close()
+                # A source's TENANT or parse() may have opened one, and lost it.
+                connections.close_all()
             self._pause()
 
     def _consume(self, reader: Reader) -> None:

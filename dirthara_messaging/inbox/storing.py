@@ -1,4 +1,4 @@
-"""Store a source's messages, once for each CloudEvents source and id. Retry and replay read a kept one again."""
+"""Store a source's messages, once for each tenant, sender and id. Retry and replay read a kept one again."""
 
 import logging
 import secrets

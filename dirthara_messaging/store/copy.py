@@ -21,7 +21,7 @@ def copy_to(store: Store, destination: str, ids: Sequence[int]) -> list[str]:
     if firsts := dict(lacking):
         same = (
             f"message_id, name, version, {dialect.key}, lane, correlation_id, created_at, deduplicated,"
-            " size, headers, payload"
+            " tenant, size, headers, payload"
         )
         store.run(
             f"INSERT INTO {MESSAGE_TABLE} (destination, in_order, {same})"

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
+from .. import compat
+from ..context.schemas import get_schemas
 from ..exceptions import ConfigurationError
 from ..schema import ACTION_TABLE, DESTINATION_TABLE, IDEMPOTENCY_TABLE, MESSAGE_TABLE
 from .store import Store
+
+_TABLES = (MESSAGE_TABLE, DESTINATION_TABLE, IDEMPOTENCY_TABLE, ACTION_TABLE)
 
 
 def require_sound_tables(store: Store) -> None:
@@ -16,8 +20,32 @@ def require_sound_tables(store: Store) -> None:
 
 def table_faults(store: Store) -> list[str]:
     """Tables that do not exist yet have none."""
-    find = {"postgresql": _sequence_faults, "mysql": _mysql_faults}.get(store.connection.vendor)
+    find = {"postgresql": _postgresql_faults, "mysql": _mysql_faults}.get(store.connection.vendor)
     return [f'In the database "{store.connection.alias}", {fault}' for fault in find(store)] if find else []
+
+
+def _postgresql_faults(store: Store) -> Iterator[str]:
+    yield from _sequence_faults(store)
+    yield from _tenant_schema_faults(store)
+
+
+def _tenant_schema_faults(store: Store) -> Iterator[str]:
+    """Such tables stay when the app leaves TENANT_APPS, and hide the shared ones from that tenant's publishers."""
+    if (schemas := get_schemas()) is None or not compat.schema_of(store.connection):
+        return
+    # Before the first migration there is no table of tenants.
+    if not (tenants := store.column("SELECT to_regclass(quote_ident(%s))::text", [schemas.model._meta.db_table])[0]):
+        return
+    for schema, tables in store.rows(
+        "SELECT schemaname, string_agg(quote_ident(schemaname) || '.' || tablename, ', ' ORDER BY tablename)"
+        f" FROM pg_tables WHERE tablename IN {_TABLES} AND schemaname <> %s"
+        f" AND schemaname IN (SELECT schema_name FROM {tenants}) GROUP BY schemaname ORDER BY schemaname",
+        [schemas.public],
+    ):
+        yield (
+            f"the tenant {schema!r} has outbox tables of its own, which no dispatcher reads."
+            f" Save any rows that you need, then run: DROP TABLE {tables};"
+        )
 
 
 def _sequence_faults(store: Store) -> Iterator[str]:
@@ -55,8 +83,7 @@ def _is_behind(store: Store, sequence: str) -> bool:
 
 
 def _mysql_faults(store: Store) -> Iterator[str]:
-    tables = (MESSAGE_TABLE, DESTINATION_TABLE, IDEMPOTENCY_TABLE, ACTION_TABLE)
-    ours = f"table_schema = DATABASE() AND table_name IN {tables}"
+    ours = f"table_schema = DATABASE() AND table_name IN {_TABLES}"
     for table, charset in store.rows(
         f"SELECT DISTINCT table_name, character_set_name FROM information_schema.columns WHERE {ours}"
         " AND column_name IN ('payload', 'headers', 'key', 'last_error', 'result') AND character_set_name <> 'utf8mb4'"

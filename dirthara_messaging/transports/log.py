@@ -19,5 +19,6 @@ class LogTransport(Transport):
                 "message_id": envelope.id,
                 "message_name": envelope.name,
                 "destination": envelope.destination,
+                "tenant": envelope.tenant,
             },
         )

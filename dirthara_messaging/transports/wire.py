@@ -28,9 +28,9 @@ _KEPT = {name: f"ce_{name}" for name in ("id", "source", "type", "time", "subjec
 _HEADERS = _KEPT | {extension: header for header, extension in _EXTENSIONS.items()}
 _CONSUMED = {
     *("specversion", "datacontenttype", "datacontentencoding", "dataversion", "data", "data_base64"),
-    *("partitionkey", "partitionkeyjson", "extraheaders"),
+    *("partitionkey", "partitionkeyjson", "tenantjson", "extraheaders"),
 }
-_RESERVED = _CONSUMED | _HEADERS.keys()
+_RESERVED = _CONSUMED | _HEADERS.keys() | {"tenant"}
 _EXTENSION_NAME = re.compile(r"[a-z][a-z0-9]{0,19}")
 # Kafka's binding has ce_, RabbitMQ's ce-, and AMQP 1.0's the others.
 _BINARY_PREFIX = re.compile(r"(?:ce[-_]|cloudevents[:_])(.+)")
@@ -63,7 +63,10 @@ class Received(msgspec.Struct, frozen=True, gc=False):
 
 
 class CloudEvent(msgspec.Struct, frozen=True, gc=False, kw_only=True):
-    """What the inbox needs of a message. `source` and `id` together identify it, and `data` is JSON."""
+    """What the inbox needs of a message. `source` and `id` together identify it, and `data` is JSON.
+
+    `tenant` is only what the sender says. A row gets it if the source's TENANT returns it.
+    """
 
     id: str
     source: str
@@ -72,6 +75,7 @@ class CloudEvent(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     key: str | None = None
     version: int = 1
     headers: dict[str, str] = {}
+    tenant: str | None = None
 
     def __repr__(self) -> str:
         return f"<CloudEvent {self.type!r} {self.id!r} from {self.source!r}>"
@@ -89,14 +93,21 @@ def to_cloudevent(envelope: Envelope) -> bytes:
         "datacontenttype": "application/json",
         "dataversion": envelope.version,
     }
-    if key := envelope.key:
-        event["partitionkey"] = key
-        if not key.isprintable() and _FORBIDDEN.search(key):
-            event |= {"partitionkey": quote(key), "partitionkeyjson": json.dumps(key)}
+    if envelope.key:
+        _write_exactly(event, "partitionkey", envelope.key)
+    if envelope.tenant:
+        _write_exactly(event, "tenant", envelope.tenant)
     if envelope.headers:
         event.update(_extensions(envelope.headers))
     event["data"] = msgspec.Raw(envelope.payload)
     return _encode(event)
+
+
+def _write_exactly(event: dict[str, Any], name: str, text: str) -> None:
+    """Text that no attribute may hold is percent-encoded, and a second attribute has it as a JSON string."""
+    event[name] = text
+    if not text.isprintable() and _FORBIDDEN.search(text):
+        event |= {name: quote(text), f"{name}json": json.dumps(text)}
 
 
 def trace_headers(envelope: Envelope) -> dict[str, str]:
@@ -176,19 +187,29 @@ def _event(attributes: dict[str, Any], data: bytes, message: Received) -> CloudE
         source=headers["ce_source"],
         type=headers["ce_type"].strip(),
         data=data or (b"" if attributes.get("dataref") else b"{}"),
-        key=_key(attributes) or message.key,
+        key=_read_exactly(attributes, "partitionkey") or message.key,
         version=version,
         headers=headers,
+        tenant=_read_exactly(attributes, "tenant") or None,
     )
 
 
-def _key(attributes: Mapping[str, Any]) -> str:
-    if (escaped := attributes.get("partitionkeyjson")) is None:
-        return _text(attributes.get("partitionkey"))
+def _read_exactly(attributes: Mapping[str, Any], name: str) -> str:
+    if (escaped := attributes.get(f"{name}json")) is None:
+        return _text(attributes.get(name))
     try:
         return _string(_text(escaped))
     except _NOT_JSON:
-        raise UnreadableMessage('The CloudEvent\'s "partitionkeyjson" is not a JSON string.') from None
+        raise UnreadableMessage(f'The CloudEvent\'s "{name}json" is not a JSON string.') from None
+
+
+def with_true_tenant_header(event: CloudEvent) -> CloudEvent:
+    """A publisher's header `tenant` arrives under the same name as the extension. Let only the extension have it."""
+    if "ce_id" not in event.headers:
+        # A project's own parse() has chosen these headers.
+        return event
+    headers = {name: value for name, value in event.headers.items() if name != "tenant"}
+    return msgspec.structs.replace(event, headers=headers | ({"tenant": event.tenant} if event.tenant else {}))
 
 
 def _binary(headers: Mapping[str, str]) -> dict[str, Any] | None:

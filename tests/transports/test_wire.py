@@ -25,9 +25,9 @@ def read(event):
 
 
 def test_the_official_sdk_reads_what_we_write():
-    headers = {"correlation_id": "c", "causation_id": "d", "traceparent": TRACEPARENT, "tenant": "t", "X-Y": "a\nb"}
+    headers = {"correlation_id": "c", "causation_id": "d", "traceparent": TRACEPARENT, "region": "eu", "X-Y": "a\nb"}
     created = datetime(2026, 3, 1, 12, 30, 0, 123456, UTC)
-    sent = make_envelope(7, source="my shop", key="k", version=2, headers=headers, created_at=created)
+    sent = make_envelope(7, source="my shop", key="k", version=2, headers=headers, created_at=created, tenant="acme")
     event = JSONFormat().read(None, to_cloudevent(sent))
     assert event.get_data() == {"number": 7}
     assert event.get_attributes() == {
@@ -42,7 +42,8 @@ def test_the_official_sdk_reads_what_we_write():
         "correlationid": "c",
         "causationid": "d",
         "traceparent": TRACEPARENT,
-        "tenant": "t",
+        "tenant": "acme",
+        "region": "eu",
         "extraheaders": '{"X-Y":"a\\nb"}',
     }
 

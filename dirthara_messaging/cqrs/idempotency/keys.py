@@ -39,8 +39,8 @@ class KeyStrategy:
     def __str__(self) -> str:
         return f"fields {', '.join(self.marked)}" if self.marked else f"method {METHOD}()"
 
-    def digests(self, command: Any, scope: str) -> tuple[str, str] | None:
-        """Hashes of the key within its scope and of the other fields. None when there is no key."""
+    def digests(self, command: Any, scope: str, tenant: str | None = None) -> tuple[str, str] | None:
+        """Hashes of the key within its scope and tenant, and of the other fields. None when there is no key."""
         if self.marked:
             parts = {name: _as_annotated(getattr(command, name), hint) for name, hint in self.marked.items()}
         else:
@@ -50,7 +50,9 @@ class KeyStrategy:
         key = [self._key_text(name, part) for name, part in parts.items()]
         remedy = f"Pass plain data, or let an {METHOD}() method decide which commands are the same."
         others = [f"{name}={self._text(name, getattr(command, name), remedy)}" for name in sorted(self._others)]
-        return _digest([scope, *key]), _digest(others)
+        # A tenant's text is in quotes, which a scope never is.
+        owner = [canonical(tenant, self._codecs)] if tenant else []
+        return _digest([*owner, scope, *key]), _digest(others)
 
     def _key_text(self, name: str, part: object) -> str:
         if isinstance(part, float | Model):

@@ -7,6 +7,7 @@ from typing import Any
 from django.db import connections
 
 from ...conf import from_settings, get_settings
+from ...context import current_tenant
 from ...exceptions import DuplicateCommand, IdempotencyConflict, ResultUnavailable, dotted
 from ...registry import Handler, get_catalog
 from ...registry.handlers import COMMAND, handlers_of
@@ -29,7 +30,7 @@ class Once:
         self.results = Results(handler)
 
     def claim_for(self, command: object, using: str) -> Claim | None:
-        digests = self.strategy.digests(command, self.scope)
+        digests = self.strategy.digests(command, self.scope, current_tenant(connections[using]))
         return Claim(*digests, get_settings().idempotency.ttl, using) if digests else None
 
     def run(self, command: object, claim: Claim) -> Any:
