@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.support.servers import SERVERS
 
-from .checker import DELETED, DISCARDED, REPLAYED, check
+from .checker import CANCELLED, DELETED, DISCARDED, HANDLED, REPLAYED, check
 from .project import configuration, journal
 from .sabotage import SABOTAGES
 
@@ -50,11 +50,20 @@ def main():
     violations = check(history)
     retries = Counter(journal.read(folder / "retries"))
     remote = [number for number, _, _ in history.sends]
+    lists = Counter(call for _, _, call, half in history.writes if half == 1)
     figures = {
         "seconds": round(seconds),
         "messages committed": len(history.ledger),
         "messages with a place in a key's order": sum(key is not None for _, _, key in history.ledger),
-        "messages for the local handler": sum(destination == "local" for _, destination, _ in history.ledger),
+        "messages for handlers": sum(destination in HANDLED for _, destination, _ in history.ledger),
+        "messages handled in a list with others": sum(size for size in lists.values() if size > 1),
+        "messages for a handler with atomic=False": len(history.not_atomic),
+        "messages with a replace_key": len(history.replace_keys),
+        "last replacements": len(set(history.replace_keys.values())),
+        "messages cancelled": len(
+            {number for done, numbers in history.deeds if done == CANCELLED for number in numbers}
+        ),
+        "calls of on_failed": len(history.compensations),
         "messages rolled back": len(history.rolled_back),
         **dict(sorted(conductor.faults.items())),
         **conductor.mischief(),

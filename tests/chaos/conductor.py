@@ -23,8 +23,9 @@ from .checker import History
 from .children import Child
 from .project import habits, journal, operator, roles
 from .project.configuration import LEASE_SECONDS, SEND_TIMEOUT
-from .project.mischief import Moment, Trap
-from .project.models import KEYS, Deed, Effect, Entry, Key
+from .project.messages import WITH_ON_FAILED, Errand
+from .project.mischief import Feat, Moment, Trap
+from .project.models import KEYS, Compensation, Deed, Effect, Entry, Key
 
 PUBLISHERS = DISPATCHERS = 3
 # Publishers wait while this many rows do, so that the messages meet the faults instead of a calm ending.
@@ -80,9 +81,9 @@ class Conductor:
         return self._history()
 
     def mischief(self):
-        """How often the handler and the operator did each thing that they can do on this database."""
+        """How often the handlers, the publishers and the operator did each thing that they can do on this database."""
         done = Counter(journal.read(self.folder / "mischief"))
-        return {kind: done[kind] for kind in [*habits.habits(), *operator.KINDS]}
+        return {kind: done[kind] for kind in [*habits.habits(), *operator.KINDS, *(feat.value for feat in Feat)]}
 
     def _plan(self, kills, pauses, hangs):
         # None is a signal from outside, at no moment in particular.
@@ -114,14 +115,29 @@ class Conductor:
     def _history(self):
         transactions = journal.read(self.folder / "transactions")
         unfinished = OutboxMessage.objects.exclude(pk__in=OutboxMessage.objects.delivered())
+        entries = list(Entry.objects.order_by("id"))
+        compensations = list(Compensation.objects.values_list("number", "tenants"))
+        contexts = [*Effect.objects.values_list("number", "tenants"), *compensations]
+
+        def numbers_of(*kinds):
+            return {each.number for each in entries if each.kind in [kind.__name__ for kind in kinds]}
+
         return History(
-            list(Entry.objects.order_by("id").values_list("number", "destination", "key")),
+            [(each.number, each.destination, each.key and (each.tenant, each.key)) for each in entries],
             {number for each in transactions for number in each["committed"]},
             {number for each in transactions for number in each["rolled_back"]},
             journal.read(self.folder / "arrivals"),
             list(Effect.objects.order_by("id").values_list("number", "message_id", "call", "half")),
             list(Deed.objects.order_by("id").values_list("kind", "numbers")),
-            [json.loads(row.payload)["number"] for row in unfinished],
+            # What a cancel leaves has no payload.
+            [json.loads(row.payload)["number"] if row.payload else 0 for row in unfinished],
+            tenants={each.number: each.tenant or None for each in entries},
+            contexts=[(number, tenant) for number, tenants in contexts for tenant in tenants],
+            not_atomic=numbers_of(Errand),
+            replace_keys={each.number: (each.tenant, each.replace_key) for each in entries if each.replace_key},
+            with_on_failed=numbers_of(*WITH_ON_FAILED),
+            compensations=[number for number, _ in compensations],
+            charges=journal.read(self.folder / "charges"),
         )
 
     # Faults

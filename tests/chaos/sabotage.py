@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 def fencing():
     """A dispatcher that has lost its lease neither notices nor is refused."""
-    patch("dirthara_messaging.store.settle._runnable", lambda store, claim, row_id: f"id = {row_id}").start()
+    patch("dirthara_messaging.store.settle._runnable", lambda store, claim, ids: store.dialect.among(ids)).start()
     patch("dirthara_messaging.store.settle._ours", lambda store, claim, ids: store.dialect.among(ids)).start()
     patch("dirthara_messaging.destinations.batch.Batch.begin", lambda batch, rows: True).start()
 
@@ -26,19 +26,18 @@ def transaction():
     """The handler commits first, and the row is acknowledged after that."""
     from django.db.transaction import atomic
 
-    from dirthara_messaging.destinations.local import LocalDestination
+    from dirthara_messaging.destinations.transactions import Transactions
     from dirthara_messaging.store.guard import TransactionGuard
 
-    run_handlers, transact = LocalDestination.handle, LocalDestination._transact
+    transact = Transactions._transact
 
-    def in_two_steps(delivery, store, claim, row_id, envelope):
+    def in_two_steps(transactions, store, claim, ids, handle):
         with atomic(), TransactionGuard(store.connection, "The handler") as guard:
-            run_handlers(delivery, store, envelope)
+            handle()
             guard.check()
-        transact(delivery, store, claim, row_id, envelope)
+        transact(transactions, store, claim, ids, lambda: None)
 
-    patch.object(LocalDestination, "handle", lambda *_: None).start()
-    patch.object(LocalDestination, "_transact", in_two_steps).start()
+    patch.object(Transactions, "_transact", in_two_steps).start()
 
 
 def guard():

@@ -28,6 +28,14 @@ MISCHIEF = [
     "discards",
     "replays of some rows",
     "replays of a whole key",
+    "handlers that snoozed",
+    "lists with a poison message among others",
+    "attempts spent by poison messages",
+    "retries of compensated rows",
+    "replacements published",
+    "cancels by id that were in time",
+    "cancels by replace_key that were in time",
+    "cancels that were too late",
 ]
 DEADLOCKS = [
     "handlers that caught a deadlock, with a savepoint",

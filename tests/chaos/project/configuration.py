@@ -3,7 +3,7 @@ import environ
 from django.conf import settings
 
 LEASE_SECONDS = 1
-# Of the local handler, in a run with hangs.
+# Of the handlers, in a run with hangs.
 SEND_TIMEOUT = 4
 
 
@@ -20,6 +20,7 @@ def set_up(url, folder, isolation, has_hangs):
     def remote(transport, **keys):
         return {"TRANSPORT": f"{__package__}.transports.{transport}", "OPTIONS": {"folder": str(folder)}, **keys}
 
+    handled = {"SEND_TIMEOUT": SEND_TIMEOUT} if has_hangs else {}
     settings.configure(
         CHAOS_FOLDER=folder,
         DATABASES={"default": database},
@@ -27,13 +28,16 @@ def set_up(url, folder, isolation, has_hangs):
         INSTALLED_APPS=["dirthara_messaging", __package__],
         DIRTHARA_MESSAGING={
             "SERVICE": "chaos",
+            "TENANT": f"{__package__}.tenancy.tenant",
+            "MIDDLEWARE": [f"{__package__}.tenancy.Carrier"],
             "ROUTES": {
-                f"{__package__}.messages.Job": "local",
+                **{f"{__package__}.messages.{name}": "local" for name in ("Job", "Chore", "Errand", "Reminder")},
                 f"{__package__}.messages.Letter": "single",
                 f"{__package__}.messages.Parcel": "pipelined",
             },
             "DESTINATIONS": {
-                "local": {"SEND_TIMEOUT": SEND_TIMEOUT} if has_hangs else {},
+                "local": handled,
+                "projection:tally": handled,
                 "single": remote("Single"),
                 "pipelined": remote("Pipelined", RETENTION_SECONDS=0, CONCURRENCY=1),
             },

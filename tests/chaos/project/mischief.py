@@ -4,11 +4,14 @@ import ctypes
 import random
 import signal
 import time
-from enum import IntEnum
+from enum import Enum, IntEnum
 from multiprocessing import RawValue
+
+from django.conf import settings
 
 from dirthara_messaging.transports import PermanentFailure, RetryLater
 
+from . import journal
 from .configuration import LEASE_SECONDS
 
 
@@ -17,6 +20,28 @@ class Moment(IntEnum):
     HANDLER_COMMITTED = 2
     BEFORE_SEND = 3
     AFTER_SEND = 4
+
+
+class Feat(Enum):
+    """What a run must have seen before it may end, besides the handlers' habits and the operator's acts."""
+
+    SNOOZE = "handlers that snoozed"
+    POISONED_LIST = "lists with a poison message among others"
+    POISON_CHARGED = "attempts spent by poison messages"
+    COMPENSATED = "retries of compensated rows"
+    REPLACED = "replacements published"
+    CANCELLED_BY_ID = "cancels by id that were in time"
+    CANCELLED_BY_KEY = "cancels by replace_key that were in time"
+    TOO_LATE = "cancels that were too late"
+
+
+def note(feat):
+    journal.append(settings.CHAOS_FOLDER / "mischief", feat.value)
+
+
+def cure_of(number):
+    """A poison message does no harm once this file exists."""
+    return settings.CHAOS_FOLDER / f"cured-{number}"
 
 
 class Trap(ctypes.Structure):

@@ -10,15 +10,17 @@ from django.db import connection, transaction
 
 from dirthara_messaging import operations
 from dirthara_messaging.models import OutboxMessage
-from dirthara_messaging.operations.selection import Selection
+from dirthara_messaging.schema import ON_FAILED_SUFFIX
 from dirthara_messaging.store import repair
 
-from ..checker import DELETED, DISCARDED, REPLAYED, REPLAYED_WHOLE
+from ..checker import DELETED, DISCARDED, FOUND_FAILED, REPLAYED, REPLAYED_WHOLE
 from . import journal
 from .messages import BY_DESTINATION
+from .mischief import Feat, cure_of, note
 from .models import Deed
 
-_rows = OutboxMessage.objects
+# Rows that run on_failed, and those with a replace_key, are only ever retried.
+_rows = OutboxMessage.objects.exclude(name__endswith=ON_FAILED_SUFFIX).filter(replace_key=None)
 
 
 def record_operations():
@@ -28,6 +30,8 @@ def record_operations():
     def lock_and_record(store, destination, ids, fits, **options):
         locked = lock(store, destination, ids, fits, **options)
         kinds = {operations.replay.condition(store): REPLAYED, operations.discard.condition(store): DISCARDED}
+        if locked:
+            _record_failures(_rows.filter(pk__in=locked))
         if locked and fits in kinds:
             Deed.objects.create(kind=kinds[fits], numbers=_numbers(_rows.filter(pk__in=locked)))
         return locked
@@ -35,11 +39,22 @@ def record_operations():
     patch.object(repair, "_lock", lock_and_record).start()
 
 
+def _record_failures(locked_rows):
+    """Only the operator ends a row's failed state, so each final failure is written down here once."""
+    if numbers := _numbers(locked_rows.failed()):
+        Deed.objects.create(kind=FOUND_FAILED, numbers=numbers)
+
+
 def retry_failed_rows(leave_some):
-    for row in _rows.failed():
+    for row in OutboxMessage.objects.failed():
         if leave_some and _is_to_be_deleted(row):
             continue
-        if operations.retry(_rows.filter(pk=row.pk)):
+        # A poison message that is not cured fails for good once more.
+        if not leave_some or random.random() < 0.8:
+            cure_of(json.loads(row.payload)["number"]).touch()
+        if operations.retry(OutboxMessage.objects.filter(pk=row.pk), force=True):
+            if row.compensations:
+                note(Feat.COMPENSATED)
             journal.append(settings.CHAOS_FOLDER / "retries", row.last_error.partition(":")[0].rpartition(".")[2])
 
 
@@ -64,7 +79,7 @@ def _unfinished():
 
 
 def _same_key(row):
-    return Selection(keys=[row.key], destinations=[row.destination]).apply(_rows.all())
+    return _rows.filter(key=row.key, tenant=row.tenant, destination=row.destination)
 
 
 def _delete_with_orm(ids):
@@ -85,6 +100,7 @@ def _delete(how, ids, states=("pending", "processing", "failed")):
         deed = Deed.objects.create(kind=DELETED, numbers=[])
         locked = _rows.filter(pk__in=ids).select_for_update()
         rows = [row for row in locked if row.state in states]
+        _record_failures(_rows.filter(pk__in=[row.pk for row in rows]))
         how([row.pk for row in rows])
         deed.numbers = [json.loads(row.payload)["number"] for row in rows]
         deed.save()
@@ -93,7 +109,7 @@ def _delete(how, ids, states=("pending", "processing", "failed")):
 
 def _is_to_be_deleted(failed_row):
     """Half of those that hold a key are not retried. They are deleted once another row waits behind them."""
-    return failed_row.lane is not None and failed_row.pk % 2 == 0
+    return failed_row.lane is not None and failed_row.replace_key is None and failed_row.pk % 2 == 0
 
 
 def _delete_a_failed_head():
@@ -108,7 +124,7 @@ def _discard():
 
 
 def _replay_some_rows():
-    delivered = _rows.delivered().filter(destination=random.choice(["local", "single"]))
+    delivered = _rows.delivered().filter(destination=random.choice(["local", "projection:tally", "single"]))
     return operations.replay(_rows.filter(pk__in=_sample(delivered.order_by("-id"), 5)))
 
 
