@@ -32,7 +32,7 @@ def main():
     options, report = parse(), Report()
     if options.list:
         for name, scenario in SCENARIOS.items():
-            print(f"{name:<15}{scenario.__doc__.splitlines()[0]}")
+            print(f"{name:<18}{scenario.__doc__.splitlines()[0]}")
         return 0
     for saved in options.load:
         report.load(saved)

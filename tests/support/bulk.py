@@ -29,12 +29,14 @@ def fill(
     payload_bytes=100,
     error="RuntimeError: scripted failure",
     using="default",
+    more=None,
 ):
     """Add `count` rows whose times rise evenly over `spread` seconds, and are moved back by `age` seconds.
 
     Their payloads decode as a Job or Parcel.
     With `keys` (at most 10,000), row n has the key f"key-{n % keys}". For "held" to be a state that can
     occur, first add one "failed" row for each key. The planner's statistics are left as they were.
+    `more` maps other columns to SQL, in which n is the row's number.
     """
     store = Store.using(using)
     phase, end = SHAPES[shape]
@@ -55,6 +57,7 @@ def fill(
         "created_at": store.dialect.now if shape == "scheduled" else due_at,
         "attempts": int(phase >= Phase.FAILED),
         "delivered_at": due_at if phase is Phase.DELIVERED else "NULL",
+        **(more or {}),
     }
     join = ""
     if keys:

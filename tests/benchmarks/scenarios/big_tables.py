@@ -102,7 +102,7 @@ def _survey(bench):
     return bench.shared.setdefault("big tables", results)
 
 
-def _growth(seconds):
+def growth(seconds):
     small, large = map(median, seconds.values())
     return large / small
 
@@ -112,10 +112,10 @@ def _report(bench, section, scenario, title):
     for vendor in bench.options.databases:
         samples, growths = {}, {}
         for name, shapes in _survey(bench)[scenario, vendor].items():
-            shape = max(shapes, key=lambda each, shapes=shapes: _growth(shapes[each]))
+            shape = max(shapes, key=lambda each, shapes=shapes: growth(shapes[each]))
             label = f"{name} ({shape})" if len(shapes) > 1 else name
             samples |= {f"{label}, {rows:,} rows": seconds for rows, seconds in shapes[shape].items()}
-            growths[label] = _growth(shapes[shape])
+            growths[label] = growth(shapes[shape])
         section.table(f"{title} on {VENDORS[vendor]}", "ms", samples, scale=1e3)
         yield VENDORS[vendor], growths
 
@@ -123,8 +123,8 @@ def _report(bench, section, scenario, title):
 def claims(bench, section):
     """A claim of 500 at a million rows against ten thousand, in four shapes of table, on each database."""
     for vendor, growths in _report(bench, section, "claims", f"A claim of {BATCH}"):
-        for label, growth in growths.items():
-            section.target(f"claims: a million rows on {vendor}, {label}", growth, "at most", 2)
+        for label, times in growths.items():
+            section.target(f"claims: a million rows on {vendor}, {label}", times, "at most", 2)
 
 
 def admin(bench, section):
@@ -132,9 +132,9 @@ def admin(bench, section):
     for vendor, growths in _report(bench, section, "admin", "Each page in its worst shape"):
         worst = max(growths, key=growths.get)
         section.target(f"admin: a million rows on {vendor}, the worst page: {worst}", growths.pop(worst), "at most", 2)
-        for label, growth in growths.items():
-            if growth > 2:
-                section.target(f"admin: a million rows on {vendor}, {label}", growth, "at most", 2)
+        for label, times in growths.items():
+            if times > 2:
+                section.target(f"admin: a million rows on {vendor}, {label}", times, "at most", 2)
 
 
 def readiness(bench, section):

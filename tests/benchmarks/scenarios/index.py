@@ -6,14 +6,17 @@ from . import (
     buses,
     draining,
     growth,
+    handlers,
     idling,
     in_tests,
+    many_events,
     operations,
     peers,
     publishing,
     shapes,
     startup,
     steady,
+    withdrawing,
 )
 
 _GROUPS = {
@@ -31,6 +34,14 @@ _GROUPS = {
     ],
     "scale": [growth.backlog, growth.million, growth.large, growth.snapshot],
     "tables": [big_tables.claims, big_tables.admin, big_tables.readiness],
+    "handlers": [
+        handlers.batch_projection,
+        handlers.handler_kinds,
+        handlers.context,
+        many_events.many_events,
+        withdrawing.cancel,
+        withdrawing.erase,
+    ],
     "brokers": [brokers.redis, brokers.rabbitmq, brokers.kafka, brokers.webhook],
     "wide": [
         startup.startup,
