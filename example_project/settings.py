@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -92,11 +93,18 @@ def warehouse() -> dict[str, Any]:
 
 DATABASES = {"default": database()}
 
-DIRTHARA_MESSAGING = {
+# Short, so that you can watch it happen.
+REMIND_AFTER = timedelta(seconds=30)
+
+DIRTHARA_MESSAGING: dict[str, Any] = {
     "SERVICE": "shop",
     # The transport "log" is refused anywhere else.
     "ENVIRONMENT": "dev",
-    "ROUTES": {"example_project.shop.messages.SendReceipt": "local"},
+    "ROUTES": {
+        "example_project.shop.messages.SendReceipt": "local",
+        "example_project.shop.messages.RemindToPay": "local",
+        "example_project.shop.messages.BookCourier": "local",
+    },
     "EVENTS": {"example_project.shop.messages.OrderPlaced": {"TO": ["warehouse"], "NAME": "shop.order_placed"}},
     "DESTINATIONS": {"warehouse": warehouse()},
 }

@@ -19,12 +19,21 @@ PRICES: dict[str, Decimal] = {
 }
 
 
+class Status(models.TextChoices):
+    UNPAID = "unpaid"
+    PAID = "paid"
+    SHIPPED = "shipped"
+    REFUNDED = "refunded"
+
+
 class Order(AggregateRoot, models.Model):
     reference = models.UUIDField(default=uuid.uuid4, unique=True, editable=False)
     email = models.EmailField()
     product = models.CharField(max_length=20, choices=Product)
     quantity = models.PositiveSmallIntegerField()
     total = models.DecimalField(max_digits=10, decimal_places=2)
+    status = models.CharField(max_length=10, choices=Status, default=Status.UNPAID)
+    reminded_at = models.DateTimeField(null=True, blank=True)
     receipt_sent_at = models.DateTimeField(null=True, blank=True)
 
     def __str__(self) -> str:

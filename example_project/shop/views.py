@@ -1,14 +1,15 @@
 from uuid import UUID, uuid4
 
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
 
 from dirthara_messaging.cqrs import command_bus, query_bus
 from dirthara_messaging.exceptions import IdempotencyConflict, ResultUnavailable
 
 from .forms import OrderForm
-from .messages import PlaceOrder, RecentOrders
-from .models import Order, OrderSummary
+from .messages import PayOrder, PlaceOrder, RecentOrders
+from .models import Order, OrderSummary, Status
 from .services import CardDeclined
 
 
@@ -37,8 +38,23 @@ def order_form(request: HttpRequest, request_id: UUID) -> HttpResponse:
     return render(request, "shop/order_form.html", context)
 
 
-def order_detail(request: HttpRequest, reference: UUID) -> HttpResponse:
+def order_detail(request: HttpRequest, reference: UUID, error: str = "") -> HttpResponse:
     order = get_object_or_404(Order, reference=reference)
-    is_done = order.receipt_sent_at and OrderSummary.objects.filter(reference=reference).exists()
-    context = {"order": order, "is_done": is_done, "summaries": query_bus.ask(RecentOrders())}
+    if order.status == Status.UNPAID:
+        is_waiting = not order.reminded_at
+    else:
+        is_waiting = order.status == Status.PAID or not order.receipt_sent_at
+    is_waiting = is_waiting or not OrderSummary.objects.filter(reference=reference).exists()
+    context = {"order": order, "is_waiting": is_waiting, "error": error, "summaries": query_bus.ask(RecentOrders())}
     return render(request, "shop/order_detail.html", context)
+
+
+@require_POST
+def pay(request: HttpRequest, reference: UUID) -> HttpResponse:
+    try:
+        command_bus.dispatch(PayOrder(reference))
+    except Order.DoesNotExist:
+        raise Http404 from None
+    except CardDeclined as error:
+        return order_detail(request, reference, str(error))
+    return redirect("order-detail", reference)

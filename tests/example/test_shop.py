@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import sqlite3
@@ -64,12 +65,16 @@ def shop(tmp_path):
 def test_the_demo_runs_twice_with_no_server_and_leaves_no_user(shop):
     for _ in range(2):
         output = shop.run("demo")
-        assert output.count("delivered, attempts: 1") == 5
+        assert output.count("delivered, attempts: 1") == 18
+        assert "failed, attempts: 2 (after CourierRefused" in output
+        assert "1 reminder cancelled" in output
+        outcomes = re.findall(r"^   order \d+: (.*)", output, re.MULTILINE)
+        assert outcomes == ["shipped", "shipped", "refunded", "unpaid, reminded", "shipped"]
         assert "delivered, attempts: 2 (after MailDeferred" in output
         assert "card declined, rolled back; 0 new rows" in output
         assert "Traceback" not in output
 
-    assert [shop.count(table) for table in ("shop_order", "shop_ordersummary", "auth_user")] == [4, 4, 0]
+    assert [shop.count(table) for table in ("shop_order", "shop_ordersummary", "auth_user")] == [10, 10, 0]
     shop.run("makemigrations", "--check", "--dry-run")
 
 
@@ -100,7 +105,7 @@ def test_with_its_broker_down_the_demo_says_so_and_keeps_the_messages(shop):
         closed.bind(("127.0.0.1", 0))
         output = shop.run("demo", code=1, BROKER_URL=f"redis://127.0.0.1:{closed.getsockname()[1]}/0")
     assert "They are kept" in output
-    assert shop.count("dirthara_outbox_message WHERE delivered_at IS NULL") == 2
+    assert shop.count("dirthara_outbox_message WHERE destination = 'warehouse' AND delivered_at IS NULL") == 5
 
 
 @pytest.mark.parametrize(
@@ -116,8 +121,7 @@ def test_broker_url_makes_the_shop_send_to_that_broker(shop, stream):
         events = [json.loads(body) for body in broker.take()]
 
     assert [(event["type"], event["data"]["product"]) for event in events] == [
-        ("shop.order_placed", "tea"),
-        ("shop.order_placed", "mug"),
+        ("shop.order_placed", product) for product in ["tea", "mug", "pot", "tea", "mug"]
     ]
 
 
@@ -187,6 +191,31 @@ def test_one_form_places_one_order_however_it_is_sent_again(shop, site, page):
     page.get_by_role("button", name="Place order").click()
     page.wait_for_url("**/orders/**")
     assert shop.count("shop_order") == 1
+
+
+@pytest.mark.service("browser")
+def test_the_pages_show_a_reminder_a_payment_and_a_refund(shop, site, page):
+    def dispatch_all():
+        shop.execute("UPDATE dirthara_outbox_message SET due_at = created_at WHERE delivered_at IS NULL")
+        shop.run("outbox_dispatch", "--once")
+
+    page.goto(site)
+    page.get_by_label("Product").select_option("pot")
+    page.get_by_label("Pay later").check()
+    order_tea(page, 1)
+    expect(page.locator("#status")).to_contain_text("We will remind you", timeout=30_000)
+
+    dispatch_all()
+    expect(page.locator("#status")).to_contain_text("We sent a reminder", timeout=30_000)
+    page.wait_for_selector("#summaries >> text=teapot")
+    page.get_by_role("button", name="Pay 48.00").click()
+    expect(page.locator("#status")).to_contain_text("We are booking a courier", timeout=30_000)
+
+    # The courier refuses twice.
+    dispatch_all()
+    dispatch_all()
+    expect(page.locator("#status")).to_contain_text("we paid 48.00 back", timeout=30_000)
+    expect(page.locator("[http-equiv=refresh]")).to_have_count(0)
 
 
 @pytest.mark.service("browser")

@@ -8,7 +8,7 @@ from django.test import TestCase
 from dirthara_messaging.cqrs import command_bus
 from dirthara_messaging.testing import drain_outbox, fake_messages
 
-from ..messages import OrderPlaced, PlaceOrder, SendReceipt
+from ..messages import BookCourier, OrderPlaced, PlaceOrder, SendReceipt
 from ..models import Order
 
 FORM = {"email": "tea@shop.example", "product": "tea", "quantity": 2}
@@ -18,11 +18,15 @@ class PlacingAnOrder(TestCase):
     def setUp(self):
         self.url = self.client.get("/")["Location"]
 
-    def test_it_announces_the_order_and_asks_for_a_receipt(self):
+    def test_it_announces_the_order_and_asks_for_a_receipt_and_a_courier(self):
         with fake_messages() as fake:
             order = command_bus.dispatch(PlaceOrder(uuid4(), **FORM))
 
-        assert fake.published == [OrderPlaced(order.reference, "tea", 2, Decimal(15)), SendReceipt(order.reference)]
+        assert fake.published == [
+            OrderPlaced(order.reference, "tea", 2, Decimal(15)),
+            SendReceipt(order.reference),
+            BookCourier(order.reference),
+        ]
 
     def test_a_double_submit_makes_one_order(self):
         assert self.client.post(self.url, FORM)["Location"] == self.client.post(self.url, FORM)["Location"]
