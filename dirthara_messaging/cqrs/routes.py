@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from ..conf import DestinationSettings
 from ..conf.parse import OTHER_EVENTS, label
 from ..exceptions import dotted
-from ..registry import Catalog, get_catalog
+from ..registry import Catalog, Handler, get_catalog
 from ..registry.handlers import QUERY, handlers_of
 from ..schema import LOCAL
 from .commands import command_plans
@@ -17,6 +17,8 @@ class Receiver:
     transport: str | None
     publisher: str | None
     handlers: list[str]
+    # By handler, the options that it sets.
+    options: dict[str, dict[str, object]] = field(default_factory=dict)
 
 
 @dataclass
@@ -106,4 +108,17 @@ def _receiver(catalog: Catalog, cls: type, destination: DestinationSettings) -> 
         label(destination.transport) if destination.transport else None,
         label(destination.publisher) if destination.publisher else None,
         [handler.place for handler in handlers],
+        {handler.place: options for handler in handlers if (options := _options(handler))},
     )
+
+
+def _options(handler: Handler) -> dict[str, object]:
+    options = handler.options
+    shown = {
+        "takes_list": handler.takes_list or None,
+        "batch_size": options.batch_size,
+        "atomic": None if options.atomic else False,
+        "retry_schedule": None if options.retry_schedule is None else list(options.retry_schedule),
+        "on_failed": options.on_failed and options.on_failed.place,
+    }
+    return {name: value for name, value in shown.items() if value is not None}
