@@ -30,6 +30,10 @@ def test_the_tutorial_works_as_written(reader):
     assert "Ran 2 tests" in reader.follow(ROOT / "docs" / "tutorial.md")
 
 
+def test_the_saga_works_as_written(reader):
+    assert "Ran 4 tests" in reader.follow(ROOT / "docs" / "sagas.md")
+
+
 @pytest.mark.service("lint")
 def test_the_tutorials_code_passes_strict_mypy_and_handlers_keep_their_signatures(reader):
     reader.follow(ROOT / "docs" / "tutorial.md")
