@@ -16,13 +16,23 @@ from tests.support.outbox import commit, rows
 from tests.support.processes import child_environment
 from tests.support.servers import free_port
 from tests.support.waiting import wait_until
-from tests.testapp.messages import Job
+from tests.testapp.messages import Job, Parcel
 
 on_one_database = pytest.mark.only_on("sqlite")
 
 SERVING, WAITING = " serves default", "Waiting for a change"
 MANAGE = "import sys\nfrom django.core.management import execute_from_command_line\nexecute_from_command_line()\n"
 SETTINGS = "from tests.settings import *\nINSTALLED_APPS = [*INSTALLED_APPS, 'edited']\n"
+HANDLER_IMPORTS = """
+from dirthara_messaging import message_handler
+from tests.testapp.messages import Parcel
+from tests.testapp.scripts import follow
+"""
+HANDLERS = {
+    "atomic": "@message_handler\ndef handle(one: Parcel): follow(one.script, None)",
+    "autocommit": "@message_handler(atomic=False)\ndef handle(one: Parcel): follow(one.script, None)",
+    "list": "@message_handler\ndef handle(many: list[Parcel]): follow(many[0].script, None)",
+}
 
 
 class Project:
@@ -87,23 +97,25 @@ def project(tmp_path, transactional_db):
     print(project.output)
 
 
-def gated(number, folder):
-    return Job(number, f"touch {folder}/entered, wait {folder}/open")
+def gated(number, folder, kind=Job):
+    return kind(number, f"touch {folder}/entered, wait {folder}/open")
 
 
-def test_a_handler_that_outlasts_the_grace_is_released_at_no_cost(project, configure, tmp_path):
+@pytest.mark.parametrize("kind", HANDLERS)
+def test_a_handler_that_outlasts_the_grace_is_released_at_no_cost(project, configure, tmp_path, kind):
     # A row that waited for this lease would outlast the test.
-    configure(LEASE_SECONDS=3600)
-    commit([Job(1), gated(2, tmp_path), Job(3)])
+    configure(LEASE_SECONDS=3600, ROUTES={"tests.testapp.messages.Parcel": "local"})
+    project.save("edited/messaging.py", HANDLER_IMPORTS + HANDLERS[kind])
+    commit([gated(1, tmp_path, Parcel), Parcel(2), Parcel(3)])
     project.start("outbox_dispatch", "--grace", 0.1)
     project.wait_for_file("entered")
 
     project.save("edited/messaging.py", "import dirthara_messaging.misspelled")
     project.wait_for(WAITING)
-    assert list(rows.pending().values_list("attempts", "claims")) == [(0, 0)] * 2
+    assert list(rows.pending().values_list("attempts", "claims")) == [(0, 0)] * 3
 
     (tmp_path / "open").touch()
-    project.save("edited/messaging.py", "")
+    project.save("edited/messaging.py", HANDLER_IMPORTS + HANDLERS[kind])
     wait_until(lambda: rows.delivered().count() == 3, 90)
     project.stop()
     assert list(rows.values_list("attempts", flat=True)) == [1] * 3
@@ -209,6 +221,31 @@ def test_the_consumer_reloads_too_and_ctrl_c_ends_the_wait_for_a_fix(project):
     assert project.process.wait(60) == 0
     assert not child.is_running()
     assert "Traceback" not in project.output
+
+
+@on_one_database
+def test_an_edited_template_is_used_without_a_reload(project, configure):
+    configure(ROUTES={"tests.testapp.messages.Parcel": "local"}, POLL_SECONDS=0.05)
+    (project.folder / "edited" / "templates").mkdir()
+    project.save("edited/templates/mail.txt", "Old text")
+    project.save(
+        "edited/messaging.py",
+        f"{HANDLER_IMPORTS}from django.template.loader import render_to_string\n"
+        "@message_handler\ndef handle(one: Parcel): print(render_to_string('mail.txt'))",
+    )
+    project.start("outbox_dispatch")
+
+    def shows(text):
+        # Saved each time, since Django misses a template's change before its first look at the file.
+        project.save("edited/templates/mail.txt", text)
+        commit([Parcel(1)])
+        wait_until(lambda: not rows.filter(delivered_at=None).exists(), 90)
+        return text in project.output
+
+    assert shows("Old text")
+    wait_until(lambda: shows("New text"), 90)
+    project.stop()
+    assert "reloading" not in project.output
 
 
 @on_one_database
