@@ -14,6 +14,17 @@ from pathlib import Path
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
+def file_of(block):
+    """The file that the block's first line names, if any."""
+    return match[1] if (match := re.match(r"# (\S+\.py)\n", block)) else None
+
+
+def append(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        file.write(f"\n{text}")
+
+
 class Reader:
     def __init__(self, folder, python, **environment):
         self.folder, self.python = folder, str(python)
@@ -38,9 +49,8 @@ class Reader:
                 printed.append("".join(map(self.run, text.splitlines())))
             elif first_line == "# python manage.py shell":
                 printed.append(self.run(f"python manage.py shell -c {shlex.quote(text)}"))
-            elif re.fullmatch(r"# \S+\.py", first_line):
-                with (self.folder / first_line[2:]).open("a") as file:
-                    file.write(f"\n{text}")
+            elif name := file_of(text):
+                append(self.folder / name, text)
             elif language == "text":
                 assert set(text.splitlines()) <= set(printed[-1].splitlines()), printed[-1]
         return "".join(printed)

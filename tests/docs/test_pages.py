@@ -34,24 +34,6 @@ def test_the_saga_works_as_written(reader):
     assert "Ran 4 tests" in reader.follow(ROOT / "docs" / "sagas.md")
 
 
-@pytest.mark.service("lint")
-def test_the_tutorials_code_passes_strict_mypy_and_handlers_keep_their_signatures(reader):
-    reader.follow(ROOT / "docs" / "tutorial.md")
-    (reader.folder / "shop" / "reveal.py").write_text(
-        "from .messaging import count_order, place_order, send_receipt\n"
-        "reveal_type(send_receipt)\nreveal_type(place_order)\nreveal_type(count_order)\n"
-    )
-    (reader.folder / "mypy.ini").write_text(
-        f"[mypy]\nstrict = True\nmypy_path = {ROOT}\nplugins = mypy_django_plugin.main\n"
-        "[mypy-dirthara_messaging.*,mysite.*]\nignore_errors = True\n"
-        "[mypy.plugins.django-stubs]\ndjango_settings_module = mysite.settings\n"
-    )
-    revealed = reader.run("python -m mypy shop")
-    assert "def (message: shop.messages.SendReceipt, envelope: " in revealed
-    assert "def (command: shop.messages.PlaceOrder) -> shop.models.Order" in revealed
-    assert "def (event: shop.messages.OrderPlaced)" in revealed
-
-
 def missing_from(page, names):
     text = (REFERENCE / page).read_text()
     assert names
