@@ -42,7 +42,7 @@ def drop_replaced(
             if replaces:
                 rows_by_lane[lane].append((row_id, is_unleased, phase, size))
 
-    droppable = set()
+    droppable: set[int] = set()
     for lane, rows in rows_by_lane.items():
         result.lanes.add(lane)
         rows.sort()
@@ -51,8 +51,9 @@ def drop_replaced(
             (row_id for row_id, unleased, phase, _ in rows if unleased and phase != Phase.FAILED), default=None
         )
         for row_id, is_unleased, _, size in rows:
-            if newest is not None and row_id < newest and is_unleased:
-                droppable.add(row_id)
+            if newest is not None and row_id < newest:
+                # A leased one may be released for a retry before this claim chooses its rows.
+                (droppable if is_unleased else result.kept).add(row_id)
             elif not size:
                 # What cancel() left of a message. It is needed until the rows before it have gone.
                 (droppable if row_id == rows[0][0] else result.kept).add(row_id)

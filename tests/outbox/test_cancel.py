@@ -16,6 +16,7 @@ from dirthara_messaging.store import Store
 from dirthara_messaging.store.claim import Claimer
 from dirthara_messaging.store.due import Scope
 from dirthara_messaging.store.probe import Place
+from dirthara_messaging.store.replaced import drop_replaced
 from dirthara_messaging.testing import drain_outbox, fake_messages
 from tests.support.outbox import commit, effects, rows
 from tests.testapp.messages import Job, Parcel
@@ -153,6 +154,20 @@ def test_a_replaced_message_is_not_retried_while_the_new_one_is_delayed():
     assert deliver(claim()) == [2]
 
 
+def test_nor_is_one_that_fails_in_the_middle_of_a_claim(monkeypatch):
+    put(1)
+    running = claim()
+    put(2)
+
+    def fail_after_the_first_read(*arguments):
+        found = drop_replaced(*arguments)
+        fail(running, 0)
+        return found
+
+    monkeypatch.setattr("dirthara_messaging.store.claim.drop_replaced", fail_after_the_first_read)
+    assert deliver(claim()) + deliver(claim()) == [2]
+
+
 def test_key_travels_with_such_a_message_but_does_not_order_it():
     publish(Parcel(1), key="order")
     fail(claim())
@@ -226,6 +241,19 @@ def test_each_message_of_a_generator_gets_the_tenant_that_it_was_made_for(config
     configure(TENANT=f"{__name__}.current_tenant")
     as_tenant(None, commit, for_each_tenant())
     assert [row.tenant for row in rows.order_by("id")] == ["a", None, "b"]
+
+
+class Stamp:
+    def on_publish(self, message, headers):
+        headers.update(number=str(message.number), owner="middleware")
+
+
+def test_middleware_adds_to_the_headers_of_every_kind_of_publish(configure):
+    configure(MIDDLEWARE=[f"{__name__}.Stamp"])
+    own = {"headers": {"owner": "caller"}}
+    put(0, **own), publish(Parcel(1), dedup_key="k", **own), publish(Parcel(2), **own)
+    commit([Parcel(3), Parcel(4)], **own)
+    assert [each.headers for each in claim().envelopes] == [{"number": str(n), "owner": "caller"} for n in range(5)]
 
 
 def test_both_roll_back():

@@ -11,6 +11,7 @@ from django.test.utils import CaptureQueriesContext
 from dirthara_messaging import outbox
 from dirthara_messaging.store import Store
 from dirthara_messaging.store.claim import Claimer
+from dirthara_messaging.store.conflicts import rerun_on_conflict
 from dirthara_messaging.store.stranded import StrandedRows
 from tests.support.outbox import open_publisher, rows
 from tests.testapp.messages import Parcel
@@ -131,20 +132,20 @@ def test_a_row_that_was_claimed_after_the_snapshot_is_neither_cancelled_nor_lock
     assert deliver(claim()) == [3]
 
 
-@on_servers
-def test_a_cancel_that_meets_a_claim_under_way_loses_and_keeps_no_lock(caller, monkeypatch):
-    publish(Parcel(1), replace_key="k")
-    lease, asking, answers = Claimer._lease, threading.Event(), []
+@pytest.fixture
+def start_cancel(caller, monkeypatch):
+    """Start the caller's cancel, and return its future once it has read the row and asks for its lock."""
+    asking = threading.Event()
 
     def note_the_lock(execute, sql, *arguments):
         if "FOR UPDATE" in sql:
             asking.set()
         return execute(sql, *arguments)
 
-    def lease_during_a_cancel(*arguments):
-        answers.append(caller.thread.submit(cancel))
+    def start():
+        future = caller.thread.submit(cancel)
         assert asking.wait(60)
-        return lease(*arguments)
+        return future
 
     if connection.vendor == "mysql":
         # However slow this machine is, the cancel must take the lock for a claim's.
@@ -152,11 +153,37 @@ def test_a_cancel_that_meets_a_claim_under_way_loses_and_keeps_no_lock(caller, m
         monkeypatch.setattr("dirthara_messaging.store.dialects.mysql.sleep", lambda _: asking.set())
     else:
         caller.run(lambda: connection.execute_wrappers.append(note_the_lock))
+    return start
+
+
+@on_servers
+def test_a_cancel_that_meets_a_claim_under_way_loses_and_keeps_no_lock(caller, start_cancel, monkeypatch):
+    publish(Parcel(1), replace_key="k")
+    lease, answers = Claimer._lease, []
+
+    def lease_during_a_cancel(*arguments):
+        answers.append(start_cancel())
+        return lease(*arguments)
+
     monkeypatch.setattr(Claimer, "_lease", lease_during_a_cancel)
     with caller.transaction():
         running = claim()
         assert answers[0].result(60) is False
         assert deliver(running) == [1]
+
+
+@on_servers
+@pytest.mark.parametrize("commits", [True, False])
+def test_a_cancel_waits_for_an_open_replacement(caller, start_cancel, level, commits):
+    publish(Parcel(1), replace_key="k")
+    with caller.transaction():
+        with transaction.atomic():
+            replace(2)
+            answer = start_cancel()
+            transaction.set_rollback(not commits)
+        is_unseen = commits and level == "repeatable read"
+        assert answer.result(60) is not is_unseen
+    assert deliver(claim()) == [2] * is_unseen
 
 
 @on_servers
@@ -217,17 +244,22 @@ def test_an_open_cancel_in_a_key_stalls_no_claim_or_settling(caller, commits, is
     assert deliver(claim()) == ([2, 3] if commits else [1, 2, 3])
 
 
+def patiently(step, *arguments):
+    """As a dispatcher does, when a busy machine makes a lock wait run out."""
+    return rerun_on_conflict(connection, lambda: step(*arguments), seconds=60)
+
+
 def beside_claims(caller, work, fails=lambda taken: False):
     """Claim and settle until the work is done and nothing is due. Return its result, and what was delivered."""
     future, handled = caller.thread.submit(work), []
     while True:
         was_done = future.done()
-        if (taken := claim(3)) is None and was_done:
+        if (taken := patiently(claim, 3)) is None and was_done:
             return future.result(), handled
         if taken and fails(taken):
-            fail(taken, 0)
+            patiently(fail, taken, 0)
         else:
-            handled += deliver(taken)
+            handled += patiently(deliver, taken)
 
 
 @on_servers
