@@ -19,6 +19,5 @@ class LogTransport(Transport):
                 "message_id": envelope.id,
                 "message_name": envelope.name,
                 "destination": envelope.destination,
-                "tenant": envelope.tenant,
             },
         )

@@ -18,7 +18,15 @@ from .servers import Endpoint, KafkaMock
 from .streams import KafkaTopic, RabbitQueue, RedisStream
 
 
-class BrokerConformance(TransportConformance, ReaderConformance):
+class BuiltInConformance(TransportConformance):
+    def test_the_tenant_arrives_and_no_header_stands_in_for_it(self):
+        transport, tenants = self._transport(), ["Åsa\n", "acme", None]
+        for tenant in tenants:
+            transport.send(make_envelope(key="k", tenant=tenant, headers={"tenant": "forged"}))
+        assert [event.tenant for event in self._arrivals(3)] == tenants
+
+
+class BrokerConformance(BuiltInConformance, ReaderConformance):
     def make_transport(self):
         return self.transport_class(**self.stream.out)
 
@@ -78,7 +86,7 @@ class TestKafka(BrokerConformance, TestCase):
         return make_envelope(payload=b'"%s"' % (b"x" * 1_100_000))
 
 
-class TestWebhook(TransportConformance, TestCase):
+class TestWebhook(BuiltInConformance, TestCase):
     def setUp(self):
         self.endpoint = self.enterContext(Endpoint())
         self.endpoint.respond = lambda request: request.answer(400 if b"Unwanted" in request.body else 200)

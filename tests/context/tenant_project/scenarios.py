@@ -92,8 +92,8 @@ def test_a_dispatcher_runs_each_handler_in_its_rows_schema(spawn, settings, limi
     assert dispatcher.wait(120) == 0
     effects = ["in the hook", "on the replica", "Acme Ltd", "second hop", "recovered", "async for Acme Ltd"]
     assert notes() == {
-        "acme": sorted([*steps[1:], *effects, "with no transaction", "a list of 2", "sorry"]),
-        "beta": ["a list of 1", *["own"] * 28],
+        "acme": sorted([*steps[1:], *effects, "with no transaction", "listed", "listed", "sorry"]),
+        "beta": ["listed", *["own"] * 28],
         "public": ["for all", *["shared"] * 8],
     }
     assert [json.loads(row.payload)["text"] for row in rows.filter(delivered_at=None)] == ["fail"]

@@ -83,7 +83,7 @@ def write_loosely(message: WriteLoosely) -> None:
 
 @message_handler
 def write_many(messages: list[WriteMany]) -> None:
-    note(f"a list of {len(messages)}")
+    Note.objects.bulk_create(Note(text="listed") for _ in messages)
 
 
 @command_handler
