@@ -10,6 +10,7 @@ from ..conf import DestinationSettings, Problems
 from ..envelope import Envelope
 from ..registry import Catalog
 from ..store import Store
+from ..store.claim import Claim
 from ..store.due import Scope
 
 if TYPE_CHECKING:
@@ -54,6 +55,10 @@ class Destination:
     def list_size(self, envelopes: Sequence[Envelope] | None = None) -> int:
         """The most rows that one call takes, of these or of any. Zero when each goes by itself."""
         return 0
+
+    def surplus(self, claim: Claim, count: int) -> set[int]:
+        """For a claim that took more than `count` rows only to fill lists: the indexes of those to give back."""
+        return set()
 
     def mark_last_attempts(self, envelopes: list[Envelope]) -> None:
         fewest = self._fewest_retries

@@ -4,7 +4,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import Context
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -49,7 +49,7 @@ class Batch:
     # Gives the store for an atomic handler or for another, where they cannot share one.
     store_for: Callable[[bool], Store] | None = None
     # Around each handler's transaction, for a test in which nothing really commits.
-    around_commit: Callable[[], AbstractContextManager[object]] = nullcontext
+    around_commit: Callable[[], AbstractContextManager[object]] | None = None
     # When the send that is under way began, and its rows.
     in_flight: tuple[float, Sequence[int]] | None = None
     # How many rows were delivered or failed, with those that another batch settles.
@@ -201,6 +201,11 @@ class Batch:
         """Move the rows that have an outcome to a batch of their own, which can be settled now."""
         with self._lock:
             return self._split({*self.delivered, *self.errors})
+
+    def split_unsent(self, rows: set[int]) -> "Batch":
+        """Before the first send, move these rows to a batch whose settling releases them."""
+        with self._lock:
+            return self._split(rows)
 
     def split_from_slow_send(self, seconds: float) -> "Batch | None":
         """Once the batch is past its deadline and a send has run this long, move all other rows out."""

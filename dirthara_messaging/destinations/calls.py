@@ -11,7 +11,7 @@ from .. import tracing
 from ..context import get_middleware, in_tenant
 from ..correlation import Cause, current_cause
 from ..envelope import Envelope
-from ..exceptions import MessagingError, Snooze, UnreadableMessage
+from ..exceptions import Snooze, UnreadableMessage
 from ..store import Store
 from ..store.autocommit import AutocommitGuard
 from ..store.guard import TransactionEnded
@@ -106,8 +106,6 @@ class HandlerCalls:
                 return self._fail(rows, _after_commit(error))
             if error is not _users_error(outcome):
                 log_middleware_failure(envelope, error, self.store.connection.alias, self.destination.settings.secrets)
-        if not has_ended:
-            return self._fail(rows, MessagingError("MIDDLEWARE hid an error, which kept the handler from running."))
         if outcome is None:
             self.batch.record_delivered(rows)
         return outcome
@@ -115,27 +113,36 @@ class HandlerCalls:
     def _run_handler(self, handling: Handling, rows: Sequence[int], first: Envelope) -> BaseException | None:
         """A failure is settled and logged here, inside the middleware's context."""
         batch, store, is_done = self.batch, self.store, False
-        envelopes = [batch.claim.envelopes[index] for index in rows]
-
-        def in_transaction() -> None:
-            self._middleware.in_transaction(first)
-            self.destination.handle(store, envelopes)
-
         try:
-            with batch.around_commit():
-                if handling.atomic:
-                    ids = [batch.claim.ids[index] for index in rows]
-                    self.destination.transactions.run(store, batch.claim, ids, in_transaction)
-                    batch.commits += 1
-                else:
-                    with AutocommitGuard(store):
-                        self.destination.handle(store, envelopes)
-                is_done = True
+            if batch.around_commit is None:
+                self._handle(handling, rows, first)
+            else:
+                with batch.around_commit():
+                    self._handle(handling, rows, first)
+                    is_done = True
         except BaseException as error:  # A handler's sys.exit() is a failed attempt too.
             if is_done:
                 return self._fail(rows, _after_commit(error))
             return self._fail(rows, error if handling.atomic else outcome_in_autocommit(store, error))
         return None
+
+    def _handle(self, handling: Handling, rows: Sequence[int], first: Envelope) -> None:
+        claim, store = self.batch.claim, self.store
+        if len(rows) == 1:
+            ids, envelopes = [claim.ids[rows[0]]], [claim.envelopes[rows[0]]]
+        else:
+            ids, envelopes = [claim.ids[index] for index in rows], [claim.envelopes[index] for index in rows]
+        if not handling.atomic:
+            with AutocommitGuard(store):
+                self.destination.handle(store, envelopes)
+            return
+
+        def in_transaction() -> None:
+            self._middleware.in_transaction(first)
+            self.destination.handle(store, envelopes)
+
+        self.destination.transactions.run(store, claim, ids, in_transaction)
+        self.batch.commits += 1
 
     def _fail(self, rows: Sequence[int], outcome: BaseException) -> BaseException:
         if not _needs_search(rows, outcome):

@@ -1,6 +1,6 @@
 """Arrange a claim's rows into handler calls, so that each key's rows are handled in their order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from ..store.claim import Claim
 from .handling import Handling
@@ -9,7 +9,19 @@ from .handling import Handling
 Call = tuple[Handling, list[int]]
 
 
-def arrange(claim: Claim, handlings: Sequence[Handling]) -> Iterable[Call]:
+def surplus(claim: Claim, handlings: Sequence[Handling], count: int) -> set[int]:
+    """The rows after the first `count` that go into no list, and the rows that must wait for those."""
+    rows: set[int] = set()
+    lanes: set[int | None] = set()
+    for index in range(count, len(claim.ids)):
+        lane = claim.lanes[claim.ids[index]]
+        if not handlings[index].list_size or (lane is not None and lane in lanes):
+            rows.add(index)
+            lanes.add(lane)
+    return rows
+
+
+def arrange(claim: Claim, handlings: Sequence[Handling], left_out: Collection[int] = ()) -> list[Call]:
     """The calls, in the order in which they must run. `handlings` has one for each row.
 
     A row joins the latest list of its handlers and tenant, unless a later call has an earlier row of its key.
@@ -19,6 +31,8 @@ def arrange(claim: Claim, handlings: Sequence[Handling]) -> Iterable[Call]:
     lists: dict[object, int] = {}
     lanes: dict[int | None, int] = {}
     for index, (row_id, envelope, handling) in enumerate(zip(claim.ids, claim.envelopes, handlings, strict=True)):
+        if index in left_out:
+            continue
         lane, position = claim.lanes[row_id], len(calls)
         if handling.list_size:
             group = (handling.handlers, envelope.tenant)

@@ -6,13 +6,14 @@ from typing import Any
 
 from ..envelope import Envelope
 from ..store import Store
+from ..store.claim import Claim
 from ..store.due import Scope
 from ..store.on_failed import read_copy
 from .base import Destination
 from .batch import Batch
 from .calls import HandlerCalls
 from .handling import Handling, call_with_list, call_with_one, handlings_at, refuse_generator
-from .lists import arrange
+from .lists import arrange, surplus
 from .transactions import Transactions
 
 UNKNOWN_NAME_REMEDY = "Deploy the code that handles them, list an old name in its class's ALIASES, or discard them."
@@ -58,6 +59,9 @@ class LocalDestination(Destination):
             return self._longest_list
         return max(self.handling_of(each).list_size for each in envelopes)
 
+    def surplus(self, claim: Claim, count: int) -> set[int]:
+        return surplus(claim, list(map(self.handling_of, claim.envelopes)), count)
+
     @cached_property
     def _longest_list(self) -> int:
         return max((each.list_size for each in self.handlings.values()), default=0)
@@ -68,8 +72,9 @@ class LocalDestination(Destination):
 
     def deliver(self, batch: Batch, store: Store) -> None:
         self.mark_last_attempts(batch.claim.envelopes)
-        calls = HandlerCalls(self, batch, store)
-        for handling, rows in arrange(batch.claim, list(map(self.handling_of, batch.claim.envelopes))):
+        calls, handlings = HandlerCalls(self, batch, store), list(map(self.handling_of, batch.claim.envelopes))
+        one_by_one = zip(handlings, zip(range(len(handlings))), strict=True)
+        for handling, rows in arrange(batch.claim, handlings, batch.excluded) if self._longest_list else one_by_one:
             if not calls.run(handling, rows):
                 break
 

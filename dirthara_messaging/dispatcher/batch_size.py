@@ -21,13 +21,14 @@ class BatchSize:
         self._shared = policy.concurrency > 1
         self._pipelined = pipelined
         self._round_trip = float("inf")
-        self._by_time = 1
+        # How many rows are about half a second's work.
+        self.by_time = 1
 
     @property
     def limit(self) -> int:
         """Whole lists. A batch handler may take as long for one row as for many, so time must not shorten them."""
         size = self.lists.rows
-        return max(1, self._by_time // size) * size if size else self._by_time
+        return max(1, self.by_time // size) * size if size else self.by_time
 
     @property
     def budget(self) -> float:
@@ -39,9 +40,9 @@ class BatchSize:
         self._round_trip = min(self._round_trip, seconds)
         affordable = rows * self.budget / max(seconds, 1e-6)
         # Slow growth leaves the first rows of a burst to the other workers.
-        grown = max(self._by_time, rows * (2 if self._shared else 32))
-        self._by_time = max(1, int(min(affordable, grown, self._most)))
+        grown = max(self.by_time, rows * (2 if self._shared else 32))
+        self.by_time = max(1, int(min(affordable, grown, self._most)))
 
     def rest(self) -> None:
         if self._shared:
-            self._by_time = 1
+            self.by_time = 1

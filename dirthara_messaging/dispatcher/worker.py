@@ -57,7 +57,7 @@ class Worker:
                     return self.settler.wait() or (self.claimer.only_held_rows and self.outage.since is None)
                 if len(claim.ids) >= self.batch_size.limit or claim.abandoned:
                     call_for_help()
-                self._work(claim)
+                self._work(claim, call_for_help)
         except Error as error:
             self.runtime.stopping.wait(self.database.failed(error))
         finally:
@@ -88,7 +88,7 @@ class Worker:
             self.runtime.count(progress=1)
         return claim
 
-    def _work(self, claim: Claim) -> None:
+    def _work(self, claim: Claim, call_for_help: Callable[[], None]) -> None:
         started = time.monotonic()
         deadline = float("inf") if claim.abandoned else started + 4 * self.batch_size.budget
         valid_until = claim.leased_at + self.destination.policy.lease_seconds
@@ -98,11 +98,12 @@ class Worker:
         if claim.abandoned:
             # Should this row kill the process, it takes no other along.
             self.settler.wait()
+        most = self._release_surplus(batch, call_for_help)
         if not batch.fail_if_it_crashed_alone() and not self.runtime.stopping.is_set():
             with self.runtime.trials.sending(batch, self.database.claims):
                 self._send(batch)
             self.batch_size.lists.rows = self.destination.list_size(claim.envelopes)
-            self.batch_size.observe(batch.answered, time.monotonic() - started)
+            self.batch_size.observe(min(batch.answered, most), time.monotonic() - started)
             self.outage.judge(batch)
         if batch.taken_over:
             return
@@ -118,6 +119,18 @@ class Worker:
         if lost:
             # This also drops the pool's other connections, or each would interrupt the same row in turn.
             raise lost
+
+    def _release_surplus(self, batch: Batch, call_for_help: Callable[[], None]) -> int:
+        """A claim that was enlarged for a batch handler must not keep the rows of slow handlers from other workers.
+
+        Returns how many of its rows may count towards the size of the next claim.
+        """
+        count, claimed = self.batch_size.by_time, len(batch.claim.ids)
+        if claimed <= count or not (rows := self.destination.surplus(batch.claim, count)):
+            return claimed
+        self.settler.settle_part(batch.split_unsent(rows))
+        call_for_help()
+        return count
 
     def _settle_finished(self, batch: Batch) -> None:
         """An error keeps its frames and all their variables, so it is not kept until the end of the batch."""

@@ -105,7 +105,7 @@ def acknowledge(store: Store, claim: Claim, ids: Sequence[int], address: str = "
     They keep their lease until settle() wakes the next rows of their keys. That keeps the destination's lock out of
     the handler's transaction.
     """
-    change = _delivered(store, keyed=any(claim.lanes[row_id] is not None for row_id in ids))
+    change = _delivered(store, keyed=set(map(claim.lanes.get, ids)) != {None})
     runnable = _runnable(store, claim, ids)
     return store.run(f"UPDATE {store.dialect.table()} SET {change} WHERE {runnable}{address}") == len(ids)
 

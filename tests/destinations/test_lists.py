@@ -88,7 +88,21 @@ def test_claims_without_a_list_go_back_to_their_own_pace(dispatch, handle_lists,
     handle_lists(batch_size=3)
     commit([*map(Task, range(6)), *map(Job, range(5))])
     dispatch()
-    assert [len(batch.claim.ids) for batch in dict.fromkeys(batches)] == [3, 3, 3, 1, 1]
+    assert [len(batch.claim.ids) for batch in dict.fromkeys(batches)] == [3, 3, 3, 1, 1, 1, 1]
+
+
+@pytest.mark.only_on("postgresql", "mysql")
+def test_a_claim_for_lists_leaves_slow_messages_to_the_other_workers(dispatch, configure, handle_lists):
+    meeting, lists = threading.Barrier(4), handle_lists()
+
+    @message_handler
+    def slow(note: Note):
+        meeting.wait(30)
+
+    configure(CONCURRENCY=4)
+    commit([each(number) for number in range(4) for each in (Note, Task)])
+    dispatch()
+    assert (outcomes(), lists) == ([DELIVERED] * 8, [[0, 1, 2, 3]])
 
 
 def test_an_async_handler_gets_the_envelopes_and_runs_in_the_transaction(dispatch):
@@ -253,7 +267,7 @@ def test_a_list_has_one_tenant_and_passes_no_row_of_its_key(dispatch, handle_lis
     OutboxMessageFactory(message=Task(3), tenant="acme")
     commit([Task(4)])
     dispatch()
-    assert (lists, effects()) == ([[0], [2, 4], [3]], [0, 1, 2, 4, 3])
+    assert (lists, effects()) == ([[0, 4], [3], [2]], [0, 4, 3, 1, 2])
 
 
 def test_what_a_list_publishes_names_its_first_message(dispatch, handle_lists):
