@@ -13,6 +13,8 @@ CORRELATION_INDEX = "dirthara_outbox_correlation"
 LANE_INDEX = "dirthara_outbox_lane"
 # What a project's migration must depend on, to publish.
 PUBLISHING_MIGRATION = "0001_initial"
+# The last column that a migration adds to the message table.
+NEWEST_COLUMN = "waiting_since"
 
 LOCAL = "local"
 PROJECTION_PREFIX = "projection:"

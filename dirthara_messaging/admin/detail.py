@@ -7,6 +7,7 @@ from django.utils.translation import gettext as _
 
 from ..correlation import CAUSATION_ID
 from ..destinations import destination_for
+from ..destinations.handling import handlings_at
 from ..exceptions import InvalidOption
 from ..models import OutboxDestination
 from ..operations.actions import ACTIONS
@@ -24,7 +25,6 @@ from .links import Links
 
 
 def describe(reader: Reader, links: Links, row: Row, *, with_contents: bool) -> dict[str, Any]:
-    destination = get_catalog().destinations.get(row.destination)
     itself = reader.rows.filter(pk=row.pk)
     same_message = for_lists(reader.rows.filter(message_id=row.message_id))
     context: dict[str, Any] = {
@@ -39,7 +39,7 @@ def describe(reader: Reader, links: Links, row: Row, *, with_contents: bool) -> 
         "chain_url": links.rows(q=row.correlation_id or str(row.message_id)),
         "correlation_id": printable(row.correlation_id or ""),
         "worker": printable(row.worker or ""),
-        "most_attempts": destination and len(destination.policy.retry_schedule) + 1,
+        "most_attempts": _most_attempts(row),
         "times": _times(row),
         "next_attempt": _next_attempt(reader, row),
         "siblings": [Mention.of(each, links) for each in same_message if each.pk != row.pk],
@@ -51,6 +51,14 @@ def describe(reader: Reader, links: Links, row: Row, *, with_contents: bool) -> 
         context["headers"] = [(printable(name), printable(value)) for name, value in sorted(row.headers.items())]
         context["error"], _blank, context["traceback"] = lines(row.last_error).partition("\n")
     return context
+
+
+def _most_attempts(row: Row) -> int | None:
+    catalog = get_catalog()
+    if (destination := catalog.destinations.get(row.destination)) is None:
+        return None
+    handling = handlings_at(catalog, destination.name, destination.policy).get(row.name)
+    return len((handling or destination.policy).retry_schedule) + 1
 
 
 def _times(row: Row) -> list[tuple[str, str, str]]:

@@ -44,10 +44,10 @@ class OperatorCommand(MessagingCommand):
     def named_aliases(self) -> list[str]:
         return [require_outbox_alias(alias.strip()) for alias in self.listed("database")]
 
-    def migrated_aliases(self) -> list[str]:
+    def migrated_aliases(self, *, fully: bool = True) -> list[str]:
         aliases = self.named_aliases() or list(outbox_aliases())
         for alias in aliases:
-            Store.using(alias).require_migrated()
+            Store.using(alias).require_migrated(fully=fully)
         return aliases
 
     def say(self, *lines: str) -> None:

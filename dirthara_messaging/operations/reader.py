@@ -1,9 +1,8 @@
 """Find, count and load the rows of a selection. It chooses the index that `store.walk` reads."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID
 
@@ -13,14 +12,14 @@ from .. import compat
 from ..models import OutboxMessage, OutboxMessageQuerySet
 from ..models.fields import UTCNow
 from ..registry import get_catalog
-from ..schema import REPLACE_LANES, Phase, lane_of
+from ..schema import REPLACE_LANES, Phase
 from ..store import Store, stats, walk
 from ..store.prune import clock
 from ..store.states import MAIN_STATES, State
 from ..store.stats import DueRange
 from ..store.walk import IndexRange
 from .errors import ERROR_START
-from .selection import Selection, chain_ids, lane_ranges, storable, with_key
+from .selection import Selection, chain_ids, storable
 
 COUNT_LIMIT = 10_000
 # How many rows are searched for something that no index serves, such as a name or a failed attempt.
@@ -81,13 +80,6 @@ def is_latest_first(selection: Selection) -> bool:
 def _is_exact_search(selection: Selection) -> bool:
     by_lane = selection.lanes or selection.keys or selection.replace_keys
     return bool(selection.ids or by_lane or selection.correlation_ids or selection.search)
-
-
-def _around(lanes: Collection[int], ranges: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
-    """What is left of the ranges without these lanes."""
-    for first, last in ranges:
-        edges = [first - 1, *sorted(lane for lane in lanes if first <= lane <= last), last + 1]
-        yield from ((before + 1, after - 1) for before, after in pairwise(edges) if after - before > 1)
 
 
 class Reader:
@@ -178,15 +170,11 @@ class Reader:
         return Q(pk__in=ids), [IndexRange.of_table(self.store, ids)] if ids else []
 
     def _of_keys(self, selection: Selection, keys: Sequence[str]) -> tuple[Q, list[IndexRange]]:
-        keys = storable(keys)
-        tenants: Sequence[str | None] = storable(selection.tenants) or [None]
-        lanes = {lane_of(key, tenant) for key in keys for tenant in tenants}
-        # The lanes of other tenants, and of rows with a replace_key, cannot be worked out from the key.
-        others = [REPLACE_LANES] if selection.tenants else lane_ranges(keys)
-        rest = self._across_lanes(list(_around(lanes, others)), Q(key__in=keys))
-        return with_key(keys), [*self._of_lanes(selection, lanes), *rest]
+        lanes = selection.lanes_of(keys)
+        with_key = Q(key__in=lanes.keys)
+        return with_key, self._of_lanes(selection, lanes.known) + self._across_lanes(lanes.other_ranges(), with_key)
 
-    def _across_lanes(self, ranges: Sequence[tuple[int, int]], condition: Q) -> list[IndexRange]:
+    def _across_lanes(self, ranges: Iterable[tuple[int, int]], condition: Q) -> list[IndexRange]:
         fitting = walk.condition_of(OutboxMessage.objects.using(self.alias).filter(condition))
         return [IndexRange.of_lanes(self.store, first, last, fitting) for first, last in ranges]
 

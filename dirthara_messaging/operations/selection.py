@@ -20,18 +20,17 @@ from ..exceptions import InvalidOption
 from ..models import OutboxMessageQuerySet
 from ..models.fields import UTCNow
 from ..registry import get_catalog
-from ..schema import MAX_CORRELATION_LENGTH, REPLACE_LANES, lanes_of_all_tenants
+from ..schema import MAX_CORRELATION_LENGTH, REPLACE_LANES
 from ..store.states import State
 from . import parsing
 from .errors import CUT, ERROR_START, SUMMARY_LENGTH, VARIES, group_regex
+from .lanes import KeyLanes
 
 # What `Selection.parse` reads.
 FILTERS = (
     *("id", "state", "destination", "tenant", "name", "key", "replace_key", "correlation_id", "error", "error_group"),
     *("q", "since", "until", "published_since", "published_until", "lane", "behind", "ahead_of"),
 )
-# Each key adds a level to the SQL, of which SQLite takes a thousand. More keys than this are found without an index.
-_MOST_INDEXED_KEYS = 500
 
 
 @dataclass(frozen=True)
@@ -117,6 +116,12 @@ class Selection:
         """Spaces around a key may be part of it or an accident."""
         return [self.search, self.search.strip()] if self.search else []
 
+    def lanes_of(self, keys: Sequence[str]) -> KeyLanes:
+        return KeyLanes(storable(keys), storable(self.tenants))
+
+    def _with_key(self, keys: Sequence[str], alias: str) -> Q:
+        return Q(key__in=storable(keys)) if self.lanes else self.lanes_of(keys).condition(alias)
+
     def apply(self, rows: OutboxMessageQuerySet) -> OutboxMessageQuerySet:
         """The queryset reads the database's clock each time that it runs."""
         conditions: list[tuple[object, Any]] = [
@@ -125,13 +130,13 @@ class Selection:
             (self.destinations, lambda: Q(destination__in=storable(self.destinations))),
             (self.names, lambda: Q(name__in=storable(self.names))),
             (self.tenants, lambda: Q(tenant__in=storable(self.tenants))),
-            (self.keys, lambda: with_key(self.keys)),
+            (self.keys, lambda: self._with_key(self.keys, rows.db)),
             (self.replace_keys, lambda: Q(lane__range=REPLACE_LANES, replace_key__in=storable(self.replace_keys))),
             (self.lanes, lambda: Q(lane__in=self.lanes)),
             (self.correlation_ids, lambda: _in_chain(self.correlation_ids)),
             (self.errors, lambda: _any(map(_with_error, storable(self.errors)))),
             (self.error_groups, lambda: _any(map(_in_group, storable(self.error_groups)))),
-            (self.search, lambda: _in_chain([self.search]) | with_key(self.searched_keys)),
+            (self.search, lambda: _in_chain([self.search]) | self._with_key(self.searched_keys, rows.db)),
             (self.since, lambda: Q(due_at__gte=self.since)),
             (self.until, lambda: Q(due_at__lt=self.until)),
             (self.ends_now, lambda: Q(due_at__lte=UTCNow())),
@@ -172,20 +177,6 @@ def _in_state(state: State) -> Q:
         Q(RawSQL(f"NOT (TRUE{scope.condition})", scope.params, BooleanField()), destination=scope.destination)
         for scope in scopes
     )
-
-
-def with_key(keys: Sequence[str]) -> Q:
-    """Of every tenant. The lanes only let the database find the rows by index."""
-    wanted = storable(keys)
-    if len(wanted) > _MOST_INDEXED_KEYS:
-        return Q(key__in=wanted)
-    return Q(key__in=wanted) & _any(Q(lane__range=each) for each in lane_ranges(wanted))
-
-
-def lane_ranges(keys: Sequence[str]) -> list[tuple[int, int]]:
-    """The parts of the lane index in which these keys can have rows. No two of them overlap."""
-    of_keys = {each for each in map(lanes_of_all_tenants, keys) if not REPLACE_LANES[0] <= each[0] <= REPLACE_LANES[1]}
-    return [REPLACE_LANES, *sorted(of_keys)]
 
 
 def _in_chain(correlation_ids: Sequence[str]) -> Q:

@@ -9,7 +9,7 @@ from django.db.transaction import atomic
 
 from .. import compat
 from ..exceptions import ConfigurationError, OutboxNotMigrated
-from ..schema import APP_LABEL, DESTINATION_TABLE, MAX_ERROR_LENGTH, PUBLISHING_MIGRATION
+from ..schema import APP_LABEL, DESTINATION_TABLE, MAX_ERROR_LENGTH, MESSAGE_TABLE, NEWEST_COLUMN, PUBLISHING_MIGRATION
 from .dialects import DIALECTS, Connection
 
 _T = TypeVar("_T")
@@ -109,15 +109,18 @@ class Store:
                 [name],
             )
 
-    def require_migrated(self) -> None:
+    def require_migrated(self, *, fully: bool = True) -> None:
+        """Without `fully`, the tables of the first migration are enough."""
         try:
-            self.rows(f"SELECT 1 FROM {DESTINATION_TABLE} WHERE 1 = 0")
+            self.rows(f"SELECT {NEWEST_COLUMN if fully else 1} FROM {MESSAGE_TABLE}, {DESTINATION_TABLE} WHERE 1 = 0")
         except Error as error:
             if self.dialect.is_missing_table(error):
                 raise self.not_migrated() from None
+            if NEWEST_COLUMN in str(error):
+                raise self.not_migrated("has the outbox table of an older version") from None
             raise
 
-    def not_migrated(self) -> OutboxNotMigrated:
+    def not_migrated(self, complaint: str = "has no outbox table") -> OutboxNotMigrated:
         alias = self.connection.alias
         if migration := compat.running_migration():
             return OutboxNotMigrated(
@@ -125,4 +128,4 @@ class Store:
                 f' Add ("{APP_LABEL}", "{PUBLISHING_MIGRATION}") to its dependencies.'
             )
         option = "" if alias == "default" else f" --database {alias}"
-        return OutboxNotMigrated(f'The database "{alias}" has no outbox table. Run: manage.py migrate{option}')
+        return OutboxNotMigrated(f'The database "{alias}" {complaint}. Run: manage.py migrate{option}')

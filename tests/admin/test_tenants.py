@@ -66,7 +66,7 @@ def test_a_key_of_many_tenants_is_paged_through(admin_client):
 
 def test_very_many_keys_can_be_given():
     row = Row(key="7", tenant="a")
-    for count in (500, 1_500):
+    for count in (20, 1_500):
         assert list(Selection(keys=list(map(str, range(count)))).apply(rows.all())) == [row]
 
 

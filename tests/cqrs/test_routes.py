@@ -1,9 +1,11 @@
 import json
+import re
 from io import StringIO
 
 import pytest
 from django.core.management import CommandError, call_command
 
+from dirthara_messaging import message_handler
 from dirthara_messaging.cqrs import command_handler, projection_handler, query_handler
 
 from .app.commands import Placed, Shipped
@@ -58,6 +60,21 @@ def test_text_names_handlers_destinations_and_strategies():
     text = routes()
     for line in ("idempotency: fields request_id", "-> local: tests.testapp.messaging.do_job", "v1, key order_id)"):
         assert line in text
+
+
+def test_a_handlers_options_are_shown(configure):
+    def undo(message: Shipped, envelope, error): ...
+
+    @message_handler(atomic=False, retry_schedule=[], on_failed=undo)
+    def send(message: Shipped) -> None: ...
+
+    @projection_handler("totals")
+    def add_up(events: list[Placed]) -> None: ...
+
+    configure(ROUTES={Shipped: "local"})
+    assert re.search(r"send\n +atomic=False, retry_schedule=\[\], on_failed=\S+undo\n", routes())
+    [placed, _] = json.loads(routes("--json"))["events"]
+    assert [list(each["options"].values()) for each in placed["destinations"]] == [[], [], [{"takes_list": True}]]
 
 
 def test_mermaid_escapes_names_and_declares_a_shared_destination_once():

@@ -179,5 +179,6 @@ def test_before_the_migration_an_action_says_to_migrate_and_pruning_goes_on():
         with pytest.raises(OutboxNotMigrated, match=r"Run: manage\.py migrate"):
             operations.discard(rows.all())
         assert (rows.count(), manage("outbox_prune").code) == (1, 0)
+        assert "of an older version. Run: manage.py migrate" in manage("outbox_inspect").err
     finally:
         call_command("migrate", "dirthara_messaging", verbosity=0)

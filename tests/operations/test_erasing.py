@@ -100,7 +100,7 @@ def test_leased_rows_are_skipped_and_reported_until_they_are_settled(caplog):
     commit(map(Parcel, range(3)), key="k")
     store, taken = Store(connection), claim(2)
     with transaction.atomic():
-        assert acknowledge(store, taken, taken.ids[0])
+        assert acknowledge(store, taken, taken.ids[:1])
 
     erased = operations.erase(rows.all())
 
@@ -120,7 +120,7 @@ def test_a_dispatcher_that_outlived_its_lease_cannot_undo_the_erasing():
     assert operations.erase(rows.all()) == 1
 
     before = rows.values().get()
-    assert not acknowledge(Store(connection), taken, taken.ids[0])
+    assert not acknowledge(Store(connection), taken, taken.ids[:1])
     assert settle(Store(connection), taken, taken.ids, {}).delivered == 0
     assert rows.values().get() == before
 

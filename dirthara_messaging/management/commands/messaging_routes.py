@@ -52,6 +52,9 @@ def _published(entry: Published) -> Iterator[str]:
     yield from (f"    <- source {source}" for source in entry.sources)
     for receiver in entry.destinations:
         yield f"    -> {_destination(receiver)}{': ' if receiver.handlers else ''}{', '.join(receiver.handlers)}"
+        for place, options in receiver.options.items():
+            whose = f"{place}: " if len(receiver.handlers) > 1 else ""
+            yield f"       {whose}{', '.join(f'{name}={value}' for name, value in options.items())}"
     if not entry.destinations:
         yield "    -> no destination"
 
@@ -93,3 +96,5 @@ def _mermaid(routes: RouteMap) -> Iterator[str]:
                     yield f"  {node(sent, text)} --> {node(place, _destination(receiver))}"
                 for each in receiver.handlers:
                     yield f'  {node(sent, text)} -->|"{receiver.destination}"| {node(handler, each)}'
+                    if on_failed := receiver.options.get(each, {}).get("on_failed"):
+                        yield f'  {node(handler, each)} -.->|"on_failed"| {node(handler, str(on_failed))}'

@@ -50,7 +50,7 @@ class Command(OperatorCommand):
         )
 
     def handle(self, *args: Any, **options: Any) -> None:
-        stores = [Store.using(alias) for alias in self.migrated_aliases()]
+        stores = [Store.using(alias) for alias in self.migrated_aliases(fully=False)]
         named = parse_destinations(self.listed("destination"), [store.connection.alias for store in stores])
         kinds: list[Expired | ExpiredRecords] = [*expired_rows(get_catalog(), named or None, self._age())]
         kinds += [] if named else expired_records(get_catalog())
