@@ -1,6 +1,5 @@
-"""A claim on its way out: what became of each row, and what that costs it."""
+"""A claim on its way out: what became of each row."""
 
-import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,26 +10,13 @@ from functools import partial
 
 from .. import compat, signals
 from ..envelope import Envelope
-from ..exceptions import MessageAbandoned, PermanentFailure, RetryLater, SendTimeout, Snooze, TransportUnavailable
-from ..schema import MAX_SECONDS
+from ..exceptions import MessageAbandoned, SendTimeout, Snooze, TransportUnavailable
 from ..store import Store
 from ..store.claim import Claim
-from ..store.settle import RAN_ALONE, Failure, Settlement, settle
-from ..text import describe
+from ..store.settle import RAN_ALONE, Settlement, settle
 from .base import Destination
 from .failure_log import log_failure
-
-
-class StopBatch(Exception):
-    """The row and those after it cannot be tried now, through no fault of theirs."""
-
-
-class Interrupted(StopBatch):
-    """The row's database connection was lost while its handler ran. Its cause is what to record."""
-
-
-class HookFailed(Exception):
-    """The handler has committed. Its cause is what an on_commit hook or middleware then raised."""
+from .outcomes import HookFailed, Interrupted, StopBatch, failure_of
 
 
 @dataclass(eq=False)
@@ -61,7 +47,7 @@ class Batch:
     outages: dict[int, TransportUnavailable] = field(default_factory=dict)
     # The rows among `errors` that lost their database connection.
     interrupted: set[int] = field(default_factory=set)
-    # The rows of a list that lost its connection or ran out of time. Any one of them may be the cause.
+    # The rows of a list that lost its connection or ran out of time. Any one may be the cause, so each will run alone.
     suspects: set[int] = field(default_factory=set)
     # The rows of a failed list, while it is searched for the bad one.
     searched: Sequence[int] = ()
@@ -189,7 +175,7 @@ class Batch:
                 break
             try:
                 Context().run(send, index, envelope)
-            except BaseException as error:  # A handler's sys.exit() is a failed attempt too.
+            except BaseException as error:  # A transport's sys.exit() is a failed attempt too.
                 self.record(index, error)
             else:
                 self.record(index, None)
@@ -237,7 +223,10 @@ class Batch:
 
     def settle(self, store: Store) -> None:
         ids, delivered = self.claim.ids, list(self.delivered)
-        failures = {ids[index]: self._failure(index, error) for index, error in list(self.errors.items())}
+        failures = {
+            ids[index]: failure_of(self.destination, self.claim.envelopes[index], error)
+            for index, error in list(self.errors.items())
+        }
         write = partial(settle, store, self.own_claim, [ids[index] for index in delivered])
         self.settlement = store.write_text(
             lambda storable: write(
@@ -250,21 +239,6 @@ class Batch:
         if self.commits:
             # A handler's row is delivered by its own commit, and may have been pruned or replayed since.
             self.settlement.delivered = len(delivered) + len(self.settlement.committed)
-
-    def _failure(self, index: int, error: BaseException) -> Failure:
-        if isinstance(error, Snooze):
-            return Failure.snooze(min(error.seconds, MAX_SECONDS))
-        envelope, text = self.claim.envelopes[index], describe(error, self.destination.settings.secrets)
-        return Failure(text, self._retry_in(envelope, error), has_on_failed=self.destination.has_on_failed(envelope))
-
-    def _retry_in(self, envelope: Envelope, error: BaseException) -> float | None:
-        attempt, schedule = envelope.attempt, self.destination.retry_schedule(envelope)
-        if attempt > len(schedule) or isinstance(error, PermanentFailure | MessageAbandoned):
-            return None
-        if isinstance(error, RetryLater):
-            return min(max(error.seconds, 0), MAX_SECONDS)
-        # Never later than the schedule says, so that a test which advances by it finds the row due.
-        return schedule[attempt - 1] * random.uniform(0.8, 1)
 
     def report(self, alias: str) -> None:
         """Log and signal what was settled."""

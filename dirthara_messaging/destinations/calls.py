@@ -16,9 +16,10 @@ from ..store import Store
 from ..store.autocommit import AutocommitGuard
 from ..store.guard import TransactionEnded
 from ..store.on_failed import read_copy
-from .batch import Batch, HookFailed, StopBatch
+from .batch import Batch
 from .failure_log import drop_frames, log_list_failure, log_middleware_failure, summary_of
 from .handling import Handling
+from .outcomes import HookFailed, StopBatch
 from .transactions import outcome_in_autocommit
 
 if TYPE_CHECKING:
@@ -69,6 +70,9 @@ class HandlerCalls:
         drop_frames(error)
         with batch.searching(rows):
             may_go_on = self.run(handling, rows[:half]) and self.run(handling, rows[half:])
+        if not may_go_on and batch.deadline:
+            # The lease has run out, which on SQLite nothing can prevent. The same search would end the same way.
+            batch.suspects.update(rows)
         if summary and may_go_on and self._failed_calls == failed_before:
             log_list_failure(batch.claim.envelopes[rows[0]], len(rows), summary, self.store.connection.alias)
         return may_go_on

@@ -15,7 +15,7 @@ from ..store.claim import Claim
 from ..store.conflicts import rerun_on_conflict
 from ..store.guard import TransactionGuard
 from ..store.settle import acknowledge, are_runnable, lock_rows
-from .batch import HookFailed, Interrupted, StopBatch
+from .outcomes import HookFailed, Interrupted, StopBatch
 
 # A transaction that loses a deadlock or a serialization conflict is run again this often, at no cost.
 CONFLICT_RERUNS = 8

@@ -1,7 +1,10 @@
 """The connection on which a worker's handlers run."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+from django.db import Error
+
+from .. import compat
 from ..store import Store
 from ..store.pool import Pool
 from .database import Database
@@ -30,6 +33,12 @@ class HandlerConnection(ExitStack):
             self.store, self._pool = store, pool
             self.callback(self._forget)
         return self.store
+
+    def keep_alive(self) -> None:
+        """After handlers that may have run no SQL. The pool takes that for use, while the server ends idle sessions."""
+        if self.store and compat.driver_of(self.store.connection) and not compat.is_usable(self.store.connection):
+            with suppress(Error):
+                compat.force_close(self.store.connection)
 
     def _forget(self) -> None:
         self.store = self._pool = None

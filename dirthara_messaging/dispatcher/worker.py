@@ -180,6 +180,8 @@ class Worker:
                 self.destination.deliver(batch, store)
             finally:
                 del connections[database.alias]
+            if not batch.commits and not batch.taken_over:
+                self.borrowed.keep_alive()
         if batch.interrupted or batch.suspects:
             self.database.handlers.close_free()
         reset_queries()

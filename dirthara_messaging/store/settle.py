@@ -60,6 +60,9 @@ def _ours(store: Store, claim: Claim, ids: Collection[int]) -> str:
 
 def renew(store: Store, claim: Claim, seconds: float) -> bool:
     """Extend the lease, and say whether every row is still ours."""
+    if not claim.ids:
+        # Each of its rows was split off, to be settled by itself.
+        return True
     dialect = store.dialect
     ours = f"FROM {dialect.table()} WHERE {_ours(store, claim, claim.ids)}"
     with store.transaction():

@@ -7,8 +7,9 @@ from contextvars import ContextVar
 import pytest
 from django.db import connection, transaction
 
-from dirthara_messaging import message_handler
+from dirthara_messaging import Snooze, message_handler
 from dirthara_messaging.testing import drain_outbox
+from tests.observability.test_tracing import spans  # noqa: F401
 from tests.support.outbox import commit, effects, rows
 
 from .samples import Task, end_own_session, numbers, outcomes, write
@@ -157,3 +158,15 @@ def test_a_connection_that_it_finds_lost_costs_no_attempt(dispatch, around):
     commit(map(Task, range(3)))
     dispatch()
     assert (outcomes(), effects()) == ([DELIVERED] * 3, [0, 1, 2])
+
+
+@pytest.mark.only_on("sqlite")
+def test_each_call_has_a_span_that_links_its_messages_and_a_snooze_is_no_error(dispatch, spans):  # noqa: F811
+    @message_handler
+    def handle(tasks: list[Task]):
+        raise ValueError if Task(1) in tasks else Snooze(3600)
+
+    commit(map(Task, range(2)))
+    dispatch()
+    calls = [(len(span.links), span.attributes.get("error.type")) for span in spans.named("process local")]
+    assert calls == [(2, "ValueError"), (1, None), (1, "ValueError")]

@@ -162,6 +162,19 @@ def test_a_search_goes_on_past_the_time_of_its_batch(dispatch, handle_lists, bat
     assert lists == [[0, 1, 2, 3], [0, 1], [0], [1], [2, 3]]
 
 
+def test_a_search_that_outlasts_the_lease_is_not_started_again(dispatch, handle_lists, batches, monkeypatch):
+    def use_up_the_lease(numbers):
+        batches[-1].valid_until = 0
+        if len(lists) < 20:
+            failing_on(0)(numbers)
+
+    monkeypatch.setattr("dirthara_messaging.dispatcher.leases._renew_leases", lambda *_: None)
+    lists = handle_lists(use_up_the_lease)
+    commit(map(Task, range(3)))
+    dispatch()
+    assert (lists, outcomes()) == ([[0, 1, 2], [0], [1], [2]], [("failed", 1), DELIVERED, DELIVERED])
+
+
 def test_a_list_that_fails_only_as_a_whole_costs_nothing_but_is_logged(dispatch, handle_lists, caplog):
     handle_lists(lambda numbers: 1 / (len(numbers) < 2))
     commit(map(Task, range(4)))

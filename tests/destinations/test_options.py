@@ -1,16 +1,19 @@
 """atomic=False, retry_schedule and Snooze, through the real dispatcher in this process."""
 
 import logging
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
-from django.db import IntegrityError, close_old_connections, connection, transaction
+from django.db import Error, IntegrityError, close_old_connections, connection, transaction
 from django.utils import timezone
 
 from dirthara_messaging import Snooze, message_handler, signals
 from dirthara_messaging.dispatcher.settler import Settler
+from dirthara_messaging.dispatcher.worker import Worker
 from dirthara_messaging.store import Store
 from dirthara_messaging.store.repair import pass_time
+from dirthara_messaging.store.settle import renew
 from dirthara_messaging.transports import Transport
 from tests.support.outbox import commit, effects, rows
 from tests.support.waiting import wait_until
@@ -109,6 +112,37 @@ def test_a_lost_connection_costs_no_attempt(run_in_autocommit):
     habits = [end_own_session]
     run_in_autocommit(lambda: habits and habits.pop()())
     assert (outcomes(), effects()) == ([DELIVERED] * 5, [0, 1, 2, 2, 3, 4])
+
+
+@pytest.mark.only_on("postgresql", "mysql")
+def test_a_session_that_ended_unnoticed_is_not_given_to_the_next_batch(dispatch, configure):
+    calls = []
+
+    @message_handler(atomic=False)
+    def handle(task: Task):
+        calls.append(task.number)
+        write(task)
+        if task.number == 1:
+            with suppress(Error):
+                end_own_session()
+
+    configure(BATCH_SIZE=1)
+    commit([Task(1), Task(2)])
+    dispatch()
+    assert (calls, effects()) == ([1, 2], [1, 2])
+
+
+def test_a_lease_can_be_renewed_while_the_last_row_of_its_batch_is_settled(dispatch, monkeypatch):
+    renewed, settle_finished = [], Worker._settle_finished
+
+    def settle_and_renew(worker, batch):
+        settle_finished(worker, batch)
+        renewed.append((batch.own_claim.ids, renew(Store.using("default"), batch.own_claim, 30)))
+
+    monkeypatch.setattr(Worker, "_settle_finished", settle_and_renew)
+    commit([Job(1, "fail")])
+    dispatch()
+    assert renewed == [([], True)]
 
 
 @pytest.mark.only_on("postgresql", "mysql")
