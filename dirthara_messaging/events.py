@@ -6,7 +6,7 @@ from functools import partial
 from .codec.keys import Key, key_text
 from .conf import DestinationSettings
 from .exceptions import InvalidMessageType, InvalidOption, dotted
-from .outbox.publisher import Writer
+from .outbox.writer import Writer
 from .registry import Catalog, get_catalog
 from .registry.handlers import SENT_WITH, handlers_of
 

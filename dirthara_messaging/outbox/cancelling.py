@@ -11,8 +11,9 @@ from ..store import Store
 from ..store.cancel import cancel_by_id, cancel_by_key
 from ..store.databases import open_transaction
 from . import options
-from .publisher import outbox_destination, replaceable, require_enabled
+from .publisher import outbox_destination
 from .recording import recorders
+from .writer import replaceable, require_enabled
 
 _USAGE = "Pass the id that outbox.publish() returned, or a message's class and replace_key=."
 
