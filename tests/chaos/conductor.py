@@ -5,6 +5,7 @@ The seed fixes the plan and each process's dice. The scheduler decides the rest,
 
 import json
 import random
+import re
 import signal
 import time
 from collections import Counter
@@ -78,6 +79,10 @@ class Conductor:
         finally:
             for child in self._children.values():
                 child.end()
+        # A dispatcher takes a statement that the database cannot parse for an outage, and goes on.
+        for log in self.folder.glob("dispatcher-*.log"):
+            if found := re.search("is failing: .*syntax.*", log.read_text(errors="replace")):
+                self.incidents.append(f"{log.stem}: the database {found[0]}")
         return self._history()
 
     def mischief(self):

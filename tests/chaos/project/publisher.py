@@ -44,7 +44,7 @@ def transact(numbers):
 
 def _publish(numbers, keys):
     key = random.choice([None, *keys])
-    (destination,) = random.choices(list(BY_DESTINATION), weights=[4, 1, 2, 2])
+    (destination,) = random.choices(list(BY_DESTINATION), weights=[3, 1, 3, 3])
     (size,) = random.choices([1, 2, 5, 20, 200], weights=[40, 20, 20, 18, 2])
     messages = _messages(numbers, destination, size)
     delay = None
