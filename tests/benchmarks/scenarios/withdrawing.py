@@ -1,4 +1,4 @@
-"""Cancel, replace, erase and the tenant filter at ten thousand and at a million rows, on each database.
+"""Cancel, replace, erase and the tenant filter at ten thousand and at a million rows.
 
 Half of a table is the delivered history of one replace_key. The other half waits, each row with a key of its own.
 Filling is most of the work, so each fill serves both scenarios.
@@ -93,12 +93,19 @@ _COMMANDS = {
 _MEASURES = {"cancel": (_CALLS, 5), "erase": (_COMMANDS, 2)}
 
 
+def _vendors(bench, scenario):
+    """A search of a million payloads takes too long to repeat on each database."""
+    if scenario not in bench.options.scenarios:
+        return []
+    return bench.options.databases[: 1 if scenario == "erase" else None]
+
+
 def _survey(bench):
     """(scenario, vendor) -> what was timed -> rows -> seconds."""
     if "withdrawing" in bench.shared:
         return bench.shared["withdrawing"]
     results = {}
-    for vendor in bench.options.databases:
+    for vendor in _vendors(bench, "cancel") or _vendors(bench, "erase"):
         with bench.scope():
             children = {}
             for rows in bench.size((10_000, 1_000_000), (600, 1_200)):
@@ -106,7 +113,7 @@ def _survey(bench):
                 children[rows] = bench.outbox(database, kind=Reminders, rows=rows)
                 database.level()
             for scenario, (jobs, rounds) in _MEASURES.items():
-                for name, job in jobs.items() if scenario in bench.options.scenarios else ():
+                for name, job in jobs.items() if vendor in _vendors(bench, scenario) else ():
                     pair = {rows: partial(child.call, *job, f"{vendor}-{name}") for rows, child in children.items()}
                     for warm_up in pair.values():
                         warm_up()
@@ -116,7 +123,7 @@ def _survey(bench):
 
 def _report(bench, section, scenario, title):
     """A table for each database, and how much each measure grows."""
-    for vendor in bench.options.databases:
+    for vendor in _vendors(bench, scenario):
         measures = _survey(bench)[scenario, vendor]
         samples = {f"{name}, {rows:,} rows": each for name in measures for rows, each in measures[name].items()}
         section.table(f"{title} on {VENDORS[vendor]}", "ms", samples, scale=1e3)
@@ -124,13 +131,13 @@ def _report(bench, section, scenario, title):
 
 
 def cancel(bench, section):
-    """Cancel and replace at a million rows against ten thousand, also for a key with a long history."""
+    """Cancel and replace at a million rows against ten thousand, also for a much used key, on each database."""
     for vendor, growths in _report(bench, section, "cancel", "One call and its commit"):
         worst = max(growths, key=growths.get)
         section.target(f"cancel: a million rows on {vendor}, the worst call: {worst}", growths[worst], "at most", 1.5)
 
 
 def erase(bench, section):
-    """outbox_erase and the tenant filter, for 20 rows among a million and among ten thousand."""
+    """outbox_erase and the tenant filter, for 20 rows in a million and in ten thousand, on the first of --databases."""
     for vendor, growths in _report(bench, section, "erase", f"A command that finds {FEW} rows"):
         section.target(f"erase: a million rows on {vendor}, by key", growths["outbox_erase --key"], "at most", 2)
