@@ -52,6 +52,11 @@ def _receivers(catalog: Catalog, event: object) -> list[DestinationSettings]:
     cls = type(event)
     if isinstance(event, type):
         raise InvalidMessageType(f"{dotted(event)} is a class. Dispatch an instance of it.")
+    if cls.__module__ == "builtins" and not catalog.is_event(cls):
+        raise InvalidMessageType(
+            f"An event is an instance of a class of your own, not of {cls.__name__}."
+            " To dispatch several, give dispatch_many() a list of them."
+        )
     if cls in catalog.routes:
         raise InvalidMessageType(
             f'{dotted(cls)} is a message in "ROUTES", whose route an event would miss.'

@@ -3,6 +3,8 @@
 import math
 from datetime import timedelta
 
+from .durations import seconds_in
+
 
 def dotted(target: object) -> str:
     """The name by which errors refer to a class or function."""
@@ -93,9 +95,9 @@ class RetryLater(MessagingError):
     """Raised by a handler or transport: this attempt failed, make the next one after `seconds`."""
 
     def __init__(self, seconds: float | timedelta) -> None:
-        self.seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
+        self.seconds = seconds_in(seconds)
         if not math.isfinite(self.seconds):
-            raise InvalidOption("RetryLater takes a finite number of seconds.")
+            raise InvalidOption("RetryLater takes a timedelta or a finite number of seconds, as in RetryLater(30).")
         super().__init__(self.seconds)
 
     def __str__(self) -> str:
@@ -106,11 +108,8 @@ class Snooze(MessagingError):
     """Raised by a handler or transport: not now. Run it again after `seconds`, with no attempt spent."""
 
     def __init__(self, seconds: float | timedelta) -> None:
-        try:
-            self.seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
-        except (TypeError, ValueError, OverflowError):
-            self.seconds = math.nan
-        if isinstance(seconds, bool) or not 0 <= self.seconds < math.inf:
+        self.seconds = seconds_in(seconds)
+        if not 0 <= self.seconds < math.inf:
             raise InvalidOption("Snooze takes a timedelta or a number of seconds, zero or more, as in Snooze(30).")
         super().__init__(self.seconds)
 

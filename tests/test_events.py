@@ -179,3 +179,10 @@ def test_the_fake_records_each_event_once(configure):
         assert outbox.cancel(event_bus.dispatch(Opened(3)))
     assert fake.published == [Opened(1), Closed(2)]
     assert [call.key for call in fake.calls] == ["k", "k", None]
+
+
+@pytest.mark.parametrize("events", [{"a": Opened(1)}, [None], [{"number": 1}], "text", [[Opened(1)]]])
+def test_plain_values_are_no_events(events):
+    with transaction.atomic(), pytest.raises(InvalidMessageType, match="give dispatch_many"):
+        event_bus.dispatch_many(events)
+    assert not rows.exists()

@@ -37,7 +37,11 @@ class Middleware:
     def headers_for(self, message: object) -> dict[str, str]:
         headers: dict[str, str] = {}
         for each in self._publishing:
-            each.on_publish(message, headers)
+            if isinstance(result := each.on_publish(message, headers), dict) and result != headers:
+                raise ConfigurationError(
+                    f"{dotted(type(each))}.on_publish() returned headers, which would be lost."
+                    " Set them in the dict that it is given."
+                )
             headers = _as_text(headers, each)
         return headers
 

@@ -26,6 +26,9 @@ def tenant_function(
 ) -> TenantFunction | None:
     """The function that a TENANT setting names. None if it names none, or with the reason added to `problems`."""
     function: TenantFunction | None = resolve_function(reference, place, problems)
+    if isinstance(function, type):
+        problems.add(Mistake.BAD_PATH, place, 'names a class. Name a function here, and middleware in "MIDDLEWARE".')
+        return None
     if function is not None and (fault := fault_in_function(function, parameters)):
         problems.add(Mistake.BAD_PATH, place, f"names a function that {fault}")
         return None

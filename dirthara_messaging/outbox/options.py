@@ -1,6 +1,5 @@
 """Check the options of a publish, before any SQL."""
 
-import math
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
@@ -11,6 +10,7 @@ from django.utils.functional import Promise
 
 from ..codec.keys import Key, key_text
 from ..correlation import CAUSATION_ID, CORRELATION_ID, current_cause
+from ..durations import seconds_in
 from ..exceptions import InvalidOption, MessageTooLarge
 from ..schema import MAX_CORRELATION_LENGTH, MAX_HEADER_BYTES, MAX_SECONDS
 
@@ -18,10 +18,9 @@ from ..schema import MAX_CORRELATION_LENGTH, MAX_HEADER_BYTES, MAX_SECONDS
 def due_time(delay: timedelta | float | None, at: datetime | None) -> float | datetime | None:
     """Seconds from now, or a time, or None for a message that is not delayed."""
     if at is None:
-        seconds = delay.total_seconds() if isinstance(delay, timedelta) else delay
-        if seconds is None:
+        if delay is None:
             return None
-        if not isinstance(seconds, int | float) or math.isnan(seconds) or seconds > MAX_SECONDS:
+        if not (seconds := seconds_in(delay)) <= MAX_SECONDS:
             raise InvalidOption("delay= takes a timedelta or a number of seconds, of up to ten years.")
         return seconds if seconds > 0 else None
     if delay is not None:
@@ -51,9 +50,8 @@ def replacing(
         raise InvalidOption(
             "Give replace_key= or dedup_key=, not both. replace_key keeps the last message, and dedup_key the first."
         )
-    seconds = max_delay.total_seconds() if isinstance(max_delay, timedelta) else max_delay
-    is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
-    if seconds is not None and not (is_number and 0 <= seconds <= MAX_SECONDS):
+    seconds = None if max_delay is None else seconds_in(max_delay)
+    if seconds is not None and not 0 <= seconds <= MAX_SECONDS:
         raise InvalidOption("max_delay= takes a timedelta or a number of seconds, from zero to ten years.")
     return replace_key_text(replace_key), seconds
 

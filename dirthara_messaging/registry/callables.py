@@ -96,6 +96,8 @@ class Handler:
 
     def check_annotations(self) -> None:
         """Refuse an option or a second parameter that does not fit the first."""
+        if self.options.on_failed:
+            self.options.on_failed.check_annotations()
         if self.options.batch_size and not self.takes_list:
             raise InvalidHandler(
                 f"{self.place} has a batch_size, but takes one message. Annotate {self._parameters[0].name!r}"
@@ -103,14 +105,18 @@ class Handler:
             )
         if not self.takes_envelope:
             return
-        name, second = self._parameters[1].name, None
-        # Only a type checker may know that annotation.
-        with suppress(Exception):
-            second = self.annotation(name)
+        name = self._parameters[1].name
+        second = self._annotation_if_known(name)
         if self.takes_list and second is Envelope:
             raise InvalidHandler(f"{self.place} takes a list of messages, so annotate {name!r} as list[Envelope].")
         if not self.takes_list and _is_list(second):
             raise InvalidHandler(f"{self.place} takes one message, so annotate {name!r} as Envelope.")
+
+    def _annotation_if_known(self, name: str) -> Any:
+        """None for one that only a type checker can resolve."""
+        with suppress(Exception):
+            return self.annotation(name)
+        return None
 
     def annotation(self, name: str) -> Any:
         """Resolve only this annotation. The others may name a class that only a type checker imports."""
@@ -136,6 +142,14 @@ class OnFailed(Handler):
 
     def _arguments(self) -> tuple[int, str]:
         return 3, "the message, the Envelope and the error's text, since it is an on_failed"
+
+    def check_annotations(self) -> None:
+        for parameter in self._parameters[:2]:
+            if _is_list(self._annotation_if_known(parameter.name)):
+                raise InvalidHandler(
+                    f"{self.place} is an on_failed, which gets one message at a time, also for a batch handler."
+                    f" Remove the list from the annotation of {parameter.name!r}."
+                )
 
 
 def _is_list(annotation: Any) -> bool:

@@ -7,9 +7,11 @@ from .. import compat
 from ..destinations import Destination, deliverable_destinations
 from ..destinations.batch import Batch
 from ..destinations.local import LocalDestination
+from ..durations import seconds_in
 from ..envelope import Envelope
-from ..exceptions import DispatchError
+from ..exceptions import DispatchError, InvalidOption
 from ..registry import get_catalog
+from ..schema import MAX_SECONDS
 from ..store import Store
 from ..store.autocommit import is_broken
 from ..store.claim import Claimer
@@ -28,12 +30,14 @@ def drain_outbox(advance: timedelta | float | None = None, *, using: str | None 
     Handlers and projections run. A handler's error is recorded on its row, and raised once its on_failed has run.
     The envelopes of remote destinations are returned, not sent.
     """
+    if not abs(seconds := 0 if advance is None else seconds_in(advance)) <= 10 * MAX_SECONDS:
+        raise InvalidOption("advance= takes a timedelta or a number of seconds, of up to a hundred years.")
     catalog = get_catalog()
     stores = [Store.using(alias) for alias in ([require_outbox_alias(using)] if using else outbox_aliases())]
     scopes = [(each, each.scope()) for each in deliverable_destinations(catalog)]
     for store in stores:
         store.require_migrated()
-        if seconds := advance.total_seconds() if isinstance(advance, timedelta) else advance:
+        if seconds:
             pass_time(on_test_clock(store), seconds)
         StrandedRows([each.name for each, _ in scopes], store.lend).wake()
     sent: list[Envelope] = []

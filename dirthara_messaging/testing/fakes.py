@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Generic, Literal, TypeVar
 
+from ..routing import require_message_type
+
 _T = TypeVar("_T")
 
 
@@ -43,9 +45,12 @@ class FakeMessagePublisher:
         self.record(message)
 
     def calls_of(self, message_type: type[_T]) -> list[PublishCall[_T]]:
+        require_message_type(message_type)
         return [call for call in self.calls if call.type is message_type]
 
     def published_of(self, message_type: type[_T]) -> list[_T]:
+        # Or `assert not fake.has_published(Job(1))` would always pass.
+        require_message_type(message_type)
         return [message for message in self.published if type(message) is message_type]
 
     def has_published(self, message_type: type) -> bool:

@@ -177,3 +177,9 @@ def test_a_check_finds_wrong_middleware_and_publishing_refuses_it(configure, ent
     assert [found for found, message in findings() if text in message] == [check_id]
     with pytest.raises(ConfigurationError):
         commit([Job(1)])
+
+
+def test_headers_that_on_publish_returns_are_not_lost_in_silence(configure):
+    configure(MIDDLEWARE=[middleware(on_publish=lambda self, message, headers: headers | {"user": "7"})])
+    with pytest.raises(ConfigurationError, match="Set them in the dict that it is given"):
+        commit([Job(1)])

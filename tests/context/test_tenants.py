@@ -181,6 +181,7 @@ async def async_tenant():
         ("tests.context.test_tenants.ALIKE", "must name a function"),
         (async_tenant, "is async. Make it a plain function"),
         (lambda request: None, "must take no arguments"),
+        (object, "names a class"),
     ],
 )
 def test_a_check_finds_a_wrong_tenant_function(configure, reference, text):

@@ -328,7 +328,7 @@ MISTAKES = {
     "over the limit": lambda: outbox.publish(Parcel(1), replace_key="k" * 1001),
     "NUL": lambda: outbox.cancel(Parcel, replace_key="\0"),
     "from zero": lambda: outbox.publish(Parcel(1), replace_key="k", max_delay=-1),
-    "a timedelta": lambda: outbox.publish(Parcel(1), replace_key="k", max_delay="60"),
+    "a timedelta": lambda: outbox.publish(Parcel(1), replace_key="k", max_delay="a minute"),
     "ten years": lambda: outbox.publish(Parcel(1), replace_key="k", max_delay=float("nan")),
     "no message id": lambda: outbox.cancel("order-7"),
     "given a .*Parcel": lambda: outbox.cancel(Parcel(1), replace_key="k"),

@@ -124,3 +124,10 @@ class InAPlainTestCase(TestCase):
         OutboxMessageFactory(message=Job(4), key="k", stale=True)
         testing.drain_outbox()
         assert Effect.objects.get().number == 4
+
+
+@pytest.mark.parametrize("method", ["has_published", "published_of", "calls_of"])
+@pytest.mark.parametrize("no_class", [Job(1), "tests.testapp.messages.Job"])
+def test_the_fake_refuses_a_question_whose_answer_would_always_be_no(fake_publisher, method, no_class):
+    with pytest.raises(exceptions.InvalidMessageType, match="is a class, not an instance"):
+        getattr(fake_publisher, method)(no_class)
