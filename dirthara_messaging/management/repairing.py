@@ -1,6 +1,7 @@
 """What the commands that run an action share: count, ask, act, report."""
 
 from collections import Counter
+from collections.abc import Mapping
 from itertools import chain, islice
 from typing import Any
 from uuid import UUID
@@ -8,9 +9,10 @@ from uuid import UUID
 from django.core.management.base import CommandError, CommandParser
 
 from ..models import OutboxMessage, OutboxMessageQuerySet
-from ..operations.actions import Action
+from ..operations.actions import MOST_NAMED, Action
 from ..operations.batches import Row
 from ..operations.history import Actor
+from ..operations.on_failed import Refusal
 from ..operations.selection import Selection
 from .filters import add_filter_arguments, read_filters
 from .output import NEEDS_ATTENTION, OperatorCommand, add_change_arguments, counted, table
@@ -36,6 +38,8 @@ class RepairCommand(OperatorCommand):
     action: Action
     # What to try for an id that the action did not take.
     hint = ""
+    # The reason for each named id that the action refuses.
+    refused: Mapping[str, str] = {}
 
     @property
     def verb(self) -> str:
@@ -55,9 +59,15 @@ class RepairCommand(OperatorCommand):
         spared = sum(map(self.action.count_spared, chosen.values()))
         if spared:
             self.warn(f"Passing over {counted(spared)}. {self.action.caution} To {self.verb} one, name its id.")
+        refusals = {alias: list(self.action.refusals(rows)) for alias, rows in chosen.items()}
+        self._note_refusals(list(chain.from_iterable(refusals.values())), filters)
+        refused = {(alias, refusal.row) for alias, some in refusals.items() for refusal in some}
         expected, ids = Result(filters), {alias: set[int]() for alias in aliases}
         fitting = (
-            (alias, row) for alias, rows in chosen.items() for row in chain.from_iterable(self.action.pages(rows))
+            (alias, row)
+            for alias, rows in chosen.items()
+            for row in chain.from_iterable(self.action.pages(rows))
+            if (alias, row) not in refused
         )
         for alias, row in islice(fitting, options.get("limit")):
             ids[alias].add(row.id)
@@ -77,6 +87,14 @@ class RepairCommand(OperatorCommand):
                 self.action.run(rows, Actor.of_process("command"), counted=ids[alias], on_batch=note)
         self.report(done, aliases, passed_over=spared)
 
+    def _note_refusals(self, refusals: list[Refusal], filters: Selection) -> None:
+        if filters.ids:
+            self.refused = {str(refusal.row.message_id): refusal.reason for refusal in refusals}
+            return
+        self.warn(*map(str, refusals[:MOST_NAMED]))
+        if len(refusals) > MOST_NAMED:
+            self.warn(f"The same goes for {len(refusals) - MOST_NAMED:,} more.")
+
     def filters(self, aliases: list[str]) -> Selection:
         return read_filters(self, aliases)
 
@@ -91,7 +109,8 @@ class RepairCommand(OperatorCommand):
 
     def report(self, result: Result, aliases: list[str], **more: object) -> None:
         """`more` goes into the JSON, if it is not zero."""
-        dry_run, done, left = self.options["dry_run"], result.tally, self._explain(aliases, sorted(result.missed))
+        dry_run, done = self.options["dry_run"], result.tally
+        left = {**self._explain(aliases, sorted(result.missed)), **self.refused}
         groups = [
             {"database": database, "destination": destination, "name": name, "count": count}
             for (database, destination, name), count in sorted(done.items())

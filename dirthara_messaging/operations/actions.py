@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Self
 
 from django.db import transaction
@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("dirthara_messaging")
 
+# How many rows a warning names.
+MOST_NAMED = 20
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Action:
@@ -43,6 +46,8 @@ class Action:
     also_at: tuple[str, ...] = ()
     # It takes only rows that still have their contents, and their on_failed copies with them.
     erases: bool = False
+    # It never takes a row that has an unfinished on_failed copy.
+    waits_for_copies: bool = False
     # SQL for the rows that it passes over unless someone has named them.
     spares: str = ""
 
@@ -62,13 +67,16 @@ class Action:
         """Change the rows that fit, pass over the others, and return how many changed.
 
         `by` is who the history names, such as `request.user`. The default is the user that runs this process.
-        With `force`, a retry also takes compensated rows, and a replay the rows that ran an on_failed.
+        With `force`, a retry also takes compensated rows, a replay the rows that ran an on_failed, and a discard
+        the rows that have yet to.
         """
         action = self.forced() if force else self
         with self.called_with(rows):
             if spared := action.count_spared(rows):
                 text = "operations.%s() passes over %d rows. %s To take them too, pass force=True."
                 logger.warning(text, self.name, spared, self.caution)
+            for refusal in islice(action.refusals(rows), MOST_NAMED):
+                logger.warning("%s", refusal)
             return action.run(rows, history.caller(by))
 
     def called_with(self, rows: OutboxMessageQuerySet) -> AbstractContextManager[object]:
@@ -94,8 +102,14 @@ class Action:
             return 0
         return sum(self.forced().fitting(part).extra(where=[self.spares]).count() for part in _narrowable(rows))
 
+    def refusals(self, rows: OutboxMessageQuerySet) -> Iterator[on_failed.Refusal]:
+        """The rows that it passes over even if they are named, although their state fits."""
+        for part in _narrowable(rows) if self.waits_for_copies else ():
+            for page in self.forced().pages(part.filter(compensations__gt=0)):
+                yield from on_failed.refusals(part.db, page)
+
     def fitting(self, rows: OutboxMessageQuerySet) -> OutboxMessageQuerySet:
-        """Those of the rows that the action would change now."""
+        """Those of the rows that the action would change now, but for its `refusals`."""
         store = batches.store_of(rows)
         # The list of phases lets a database use the due index.
         phases = sorted({rule.phase for state in self.states for rule in state.rules})
@@ -165,10 +179,16 @@ class _Run:
     def change(self, pages: Iterable[Iterable[Row]]) -> None:
         for batch in chain.from_iterable(map(batches.by_destination, pages)):
             destination = batch[0].destination
-            with_copies = partial(on_failed.lock_with_copies, self.store, batch, self.action.condition(self.store))
-            changed = self._commit(destination, with_copies if self.action.erases else batch.copy)
+            changed = self._commit(destination, partial(self._choose, batch))
             if self.action.sends_again:
                 self.last_replayed[destination] |= {row.lane: row.id for row in changed if row.lane is not None}
+
+    def _choose(self, batch: list[Row]) -> list[Row]:
+        if self.action.erases:
+            return on_failed.lock_with_copies(self.store, batch, self.action.condition(self.store))
+        if self.action.waits_for_copies:
+            return on_failed.lock_retriable(self.store, batch, self.action.condition(self.store))
+        return batch
 
     def replay_overtakers(self, rows: OutboxMessageQuerySet) -> None:
         for destination, last_replayed in self.last_replayed.items():
@@ -200,12 +220,13 @@ retry = Action(
     name="retry",
     states=(State.FAILED,),
     change=repair.retry,
+    waits_for_copies=True,
     spares="compensations > 0",
     button=_("Retry"),
     menu=_("Retry selected failed rows"),
     past=_("Retried"),
     done=ngettext_lazy("%(rows)s row will be retried now.", "%(rows)s rows will be retried now.", "count"),
-    rule=_("Only failed rows can be retried."),
+    rule=_("Only failed rows can be retried. A row must wait until its on_failed copies have finished."),
     caution=_("A compensated row has been given to its on_failed, so a retry may do work that was already undone."),
 )
 send_now = Action(
@@ -254,11 +275,13 @@ discard = Action(
     states=(State.PENDING, State.STALE, State.FAILED),
     change=repair.discard,
     deletes=True,
+    spares=repair.IS_ON_FAILED_COPY,
     button=_("Discard"),
     menu=_("Discard selected undelivered rows"),
     past=_("Discarded"),
     done=ngettext_lazy("%(rows)s row was discarded.", "%(rows)s rows were discarded.", "count"),
     rule=_("Delivered rows, and rows that a dispatcher is working on, cannot be discarded."),
+    caution=_("An on_failed copy that is discarded never runs, so what it was to undo or refund stays as it is."),
     warning=_("A discarded message is never delivered, and cannot be brought back. Its key moves on without it."),
 )
 # Python and the command use it through erasing.py.

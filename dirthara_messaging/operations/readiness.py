@@ -159,7 +159,10 @@ def judge_backlog(backlog: Backlog) -> Iterator[tuple[Check, str]]:
     if backlog.has_stranded_rows:
         yield HELD_ROWS, "Rows are held behind a row that is gone. Start outbox_dispatch, which wakes them."
     if limits.max_failed is not None and counts[State.FAILED].value > limits.max_failed:
-        remedy = "Fix the cause and run outbox_retry, or run outbox_discard."
+        remedy = (
+            "Fix the cause and run outbox_retry, or run outbox_discard."
+            " Unless given its id, outbox_retry passes over a row that was given to its on_failed."
+        )
         yield FAILED_ROWS, f"Failed rows: {counts[State.FAILED]}. {remedy}"
     if backlog.keep_failing:
         rows = f"Retrying rows with more attempts than MAX_ATTEMPTS ({limits.max_attempts}): {backlog.keep_failing}"

@@ -31,6 +31,11 @@ def retry(store: Store, destination: str, ids: Collection[int], fits: str) -> li
     return _update(store, _START_AGAIN, locked)
 
 
+def lock_failed(store: Store, destination: str, ids: Collection[int], fits: str) -> set[int]:
+    """Lock the rows that `retry` would take, so that what is read about them holds until it does."""
+    return set(store.column(_select(store, "id", ids, fits) + store.dialect.for_update, [destination]))
+
+
 def send_now(store: Store, destination: str, ids: Collection[int], fits: str) -> list[int]:
     store.lock_destination(destination)
     return _update(store, "due_at = {now}", _lock(store, destination, ids, fits))
@@ -100,15 +105,15 @@ def _lock(
     store: Store, destination: str, ids: Collection[int], fits: str, *, wait: bool = False
 ) -> dict[int, int | None]:
     """Row id -> its lane. Without `wait`, locked rows are skipped, since a dispatcher may be working on them."""
+    locking = store.dialect.for_update if wait else store.dialect.skip_locked
+    return dict(store.rows(_select(store, "id, lane", ids, fits) + locking, [destination]))
+
+
+def _select(store: Store, columns: str, ids: Collection[int], fits: str) -> str:
+    """Its parameter is the destination."""
     dialect = store.dialect
-    return dict(
-        store.rows(
-            f"SELECT id, lane FROM {dialect.table()} WHERE {dialect.among(ids)}"
-            f" AND {dialect.unindexed(f'destination = %s AND {fits}')}"
-            f"{dialect.for_update if wait else dialect.skip_locked}",
-            [destination],
-        )
-    )
+    there = dialect.unindexed(f"destination = %s AND {fits}")
+    return f"SELECT {columns} FROM {dialect.table()} WHERE {dialect.among(ids)} AND {there}"
 
 
 def _update(store: Store, assignments: str, ids: Collection[int]) -> list[int]:

@@ -78,4 +78,67 @@ def test_a_row_and_its_copy_link_to_each_other(admin_client):
     assert [each.url for each in of_copy.context["causes"]] == [row_url(original)]
     assert ("Compensated" in of_original.text, "Compensates for" in of_copy.text) == (True, True)
     assert admin_client.get(LIST).text.count(">compensated<") == 1
-    assert manage("outbox_inspect").out.count("failed (compensated)") == 1
+
+
+UNFINISHED = {"failed": {"failed": True}, "pending": {}, "processing": {"processing": True}}
+
+
+@pytest.mark.parametrize("state", UNFINISHED)
+def test_no_interface_retries_a_row_whose_copy_is_unfinished(state, admin_client, caplog):
+    original, copy = compensated(UNFINISHED[state])
+    reason = f"copy {copy.message_id} is unfinished ({state})"
+
+    assert operations.retry(rows.filter(pk=original.pk), force=True) == 0
+    assert reason in caplog.text
+    for options in (["--dry-run"], []):
+        result = manage("outbox_retry", original.message_id, "--json", *options)
+        assert (result.code, result.json["count"]) == (3, 0)
+        assert reason in result.json["left"][str(original.message_id)]
+        assert "Retry or discard that copy first" in result.err
+    answer = confirm(admin_client, act(admin_client, "retry", original))
+    assert any("on_failed copies have finished" in text for text in said(answer))
+    assert reason in manage("outbox_retry", "--all").err
+    assert list(rows.failed()) == [original]
+
+    rows.filter(pk=copy.pk).delete()
+    assert manage("outbox_retry", original.message_id).code == 0
+
+
+def test_a_forced_retry_of_both_takes_only_the_copy():
+    original, copy = compensated({"failed": True})
+    assert operations.retry(rows.all(), force=True) == 1
+    assert (list(rows.failed()), list(rows.pending())) == ([original], [copy])
+
+
+def test_a_refused_row_is_reported_although_another_receivers_row_is_retried():
+    original, _ = compensated({"failed": True})
+    Row(message_id=original.message_id, destination="remote", failed=True)
+    result = manage("outbox_retry", original.message_id, "--json")
+    assert (result.code, result.json["count"], list(result.json["left"])) == (3, 1, [str(original.message_id)])
+
+
+def test_a_copy_is_discarded_only_by_its_id():
+    _, copy = compensated({"failed": True})
+
+    result = manage("outbox_discard", "--all", "--noinput")
+
+    assert ("Passing over 1 row." in result.err, operations.discard(rows.all()), list(rows.all())) == (True, 0, [copy])
+    assert (manage("outbox_discard", copy.message_id, "--noinput").code, rows.count()) == (0, 0)
+
+
+@pytest.mark.parametrize("state", [*UNFINISHED, "delivered", "gone"])
+def test_inspect_says_how_the_on_failed_went(state):
+    original, copy = compensated(UNFINISHED.get(state, {"delivered": True}))
+    if state == "gone":
+        rows.filter(pk=copy.pk).delete()
+
+    listed, shown = manage("outbox_inspect").out, manage("outbox_inspect", "--id", original.message_id).out
+
+    assert ("failed (compensated)" if state == "delivered" else f"failed (on_failed {state})") in listed
+    assert f"on_failed copy: {copy.message_id} ({state})" in shown
+
+
+def test_readiness_says_that_a_retry_passes_over_them():
+    compensated()
+    result = manage("outbox_ready")
+    assert "outbox_retry passes over a row that was given to its on_failed" in result.out + result.err

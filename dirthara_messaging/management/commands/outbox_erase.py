@@ -6,15 +6,13 @@ from django.core.management.base import CommandError, CommandParser
 
 from ...models import OutboxMessage
 from ...operations import actions, erasing
+from ...operations.actions import MOST_NAMED
 from ...operations.batches import Row
 from ...operations.contains import Contains
 from ...operations.erasing import Erasure
 from ...operations.history import Actor
 from ..output import NEEDS_ATTENTION, counted
 from ..repairing import RepairCommand, Result
-
-# How many rows a warning names. The JSON has them all.
-MOST_NAMED = 20
 
 # Each with its database.
 Rows = list[tuple[str, Row]]

@@ -1,7 +1,7 @@
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from django.core.management.base import CommandError, CommandParser
 
@@ -9,6 +9,7 @@ from ...conf import values
 from ...models import OutboxMessage, OutboxMessageQuerySet
 from ...operations.errors import summary
 from ...operations.keys import place_in_key
+from ...operations.on_failed import copy_states
 from ...operations.parsing import parse_states
 from ...operations.reader import for_lists, reading
 from ...operations.selection import Selection
@@ -16,6 +17,8 @@ from ...store.states import State
 from ...text import indented_json
 from ..filters import add_filter_arguments, read_filters
 from ..output import NEEDS_ATTENTION, OperatorCommand, counted, local_time, shortened, table
+
+_Row = TypeVar("_Row", bound=OutboxMessage)
 
 DEFAULT_LIMIT = 20
 MAX_LIMIT = 100_000
@@ -58,7 +61,9 @@ class Command(OperatorCommand):
 
     def _list(self, aliases: list[str], filters: Selection, limit: int) -> None:
         found = [
-            _facts(row, row.error_start) for alias in aliases for row in for_lists(_newest(alias, filters))[: limit + 1]
+            _facts(row, row.error_start) | copies
+            for alias in aliases
+            for row, copies in _with_copies(alias, for_lists(_newest(alias, filters))[: limit + 1])
         ]
         if len(aliases) > 1:
             found.sort(key=lambda row: row["created_at"], reverse=True)
@@ -74,7 +79,11 @@ class Command(OperatorCommand):
                 self.say(f"There are more than {counted(limit)}. For the older ones, raise LIMIT.")
 
     def _show(self, aliases: list[str], filters: Selection, limit: int) -> None:
-        found = [_in_full(alias, row) for alias in aliases for row in _newest(alias, filters)[: limit + 1]]
+        found = [
+            _in_full(alias, row) | copies
+            for alias in aliases
+            for row, copies in _with_copies(alias, _newest(alias, filters)[: limit + 1])
+        ]
         if len(found) > limit == MAX_IN_FULL:
             raise CommandError(f"Over {MAX_IN_FULL} rows match, too many to show in full. Give fewer ids.")
         self.emit(found[:limit])
@@ -90,6 +99,12 @@ class Command(OperatorCommand):
 
 def _newest(alias: str, filters: Selection) -> OutboxMessageQuerySet:
     return filters.apply(OutboxMessage.objects.using(alias)).order_by("-id")
+
+
+def _with_copies(alias: str, rows: Iterable[_Row]) -> Iterator[tuple[_Row, dict[str, Any]]]:
+    rows = list(rows)
+    copies = copy_states(alias, [row.pk for row in rows if row.compensations])
+    return ((row, {"on_failed": [copy._asdict() for copy in copies.get(row.pk, ())]}) for row in rows)
 
 
 def _facts(row: OutboxMessage, error: str) -> dict[str, Any]:
@@ -112,7 +127,9 @@ def _in_full(alias: str, row: OutboxMessage) -> dict[str, Any]:
 
 
 def _cells(row: dict[str, Any]) -> dict[str, Any]:
-    notes = {"held": row["held"], "compensated": row["compensations"]}
+    copies = dict.fromkeys(copy["state"] for copy in row["on_failed"])
+    outcomes = ("compensated" if state == State.DELIVERED else f"on_failed {state}" for state in copies)
+    notes = {"held": row["held"]} | dict.fromkeys(outcomes, True)
     state = row["state"] + "".join(f" ({note})" for note, holds in notes.items() if holds)
     return {
         "ID": row["message_id"],
@@ -135,7 +152,9 @@ def _detail_lines(row: dict[str, Any]) -> Iterator[str]:
         "last_error": row["last_error"],
     }
     for field, value in row.items():
-        if field not in blocks and value is not None and value is not False:
+        if field == "on_failed":
+            yield from (f"on_failed copy: {copy['message_id']} ({copy['state']})" for copy in value)
+        elif field not in blocks and value is not None and value is not False:
             yield f"{field.replace('_', ' ') + ':':<16}{local_time(value) if field in _TIMES else value}"
     for field, text in blocks.items():
         if text:
