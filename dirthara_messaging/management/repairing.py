@@ -1,7 +1,7 @@
 """What the commands that run an action share: count, ask, act, report."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 from uuid import UUID
@@ -104,11 +104,11 @@ class RepairCommand(OperatorCommand):
     def ask(self, expected: Tally) -> None:
         """Raises unless the answer is yes."""
         if self.action.warning:
-            does = "erases" if self.action.erases else "deletes" if self.action.deletes else "sends"
+            does = "deletes" if self.action.deletes else "sends"
             self.confirm(tally_lines(expected), f"This {does} {counted(expected.total())}. {self.action.warning}")
 
-    def report(self, result: Result, aliases: list[str], **more: object) -> None:
-        """`more` goes into the JSON, if it is not zero."""
+    def report(self, result: Result, aliases: list[str], notes: Sequence[str] = (), **more: object) -> None:
+        """`notes` go into the text. `more` goes into the JSON, if it is not zero."""
         dry_run, done = self.options["dry_run"], result.tally
         left = {**self._explain(aliases, sorted(result.missed)), **self.refused}
         groups = [
@@ -119,7 +119,7 @@ class RepairCommand(OperatorCommand):
         self.emit(document | {name: value for name, value in more.items() if value != 0})
         if self.options["verbosity"]:
             self.say(f"{f'Would {self.verb}' if dry_run else self.action.past} {counted(done.total())}.")
-            self.say(*tally_lines(done))
+            self.say(*tally_lines(done), *notes)
         if left:
             self.warn(*(f"{message_id}: {reason}" for message_id, reason in left.items()))
             raise CommandError(

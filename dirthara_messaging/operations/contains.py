@@ -27,11 +27,13 @@ class Contains:
     """Whether a payload, header, key or error has any of the texts, in any letter case. No character is a wildcard."""
 
     def __init__(self, texts: Sequence[object]) -> None:
-        typed = [text.strip() for text in texts if isinstance(text, str)]
+        # Spaces are kept: without them " Ann " would erase "Joanna" too.
+        typed = [text for text in texts if isinstance(text, str)]
         if len(typed) < len(texts):
-            raise InvalidOption('"contains" takes text. Pass a number as str(number).')
-        if not all(typed):
+            raise InvalidOption('"contains" takes text, or a list of texts. Pass a number as str(number).')
+        if not typed or not all(map(str.strip, typed)):
             raise InvalidOption('The filter "contains" is empty. Give it a value, or leave it out.')
+        self.has_outer_spaces = any(text != text.strip() for text in typed)
         # The text may have been copied from stored JSON, with its escapes.
         self._wanted = {_folded(spelling) for text in typed for spelling in (text, _unescaped(text))}
 
@@ -42,6 +44,9 @@ class Contains:
             if text == (text := _unescaped(text)):
                 break
         return False
+
+    def is_in_json(self, stored: str) -> bool:
+        return self.is_in(_unescaped(stored))
 
     def among(self, store: Store, rows: Sequence[Row]) -> list[Row]:
         """Those of up to about a thousand rows that match."""

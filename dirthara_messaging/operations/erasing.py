@@ -2,13 +2,14 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from uuid import UUID
 
-from django.db.models import Q, QuerySet
+from django.db.models import Count, Q, QuerySet
 
+from ..exceptions import InvalidOption
 from ..models import OutboxDestination, OutboxMessage, OutboxMessageQuerySet
 from ..models.fields import UTCNow
 from ..schema import ON_FAILED_SUFFIX
@@ -17,6 +18,7 @@ from .batches import Row
 from .contains import Contains
 from .history import Actor
 from .selection import Selection
+from .stored_results import StoredResults
 
 logger = logging.getLogger("dirthara_messaging")
 
@@ -28,18 +30,34 @@ class Erased(int):
     """How many rows were erased. `skipped` has the primary keys of those that were in use, and keep their contents."""
 
     skipped: Sequence[int] = ()
+    # How many stored results of idempotent commands had the text, whether or not they were erased.
+    stored_results = 0
 
 
-def erase(rows: OutboxMessageQuerySet, *, contains: str | None = None, by: object = None) -> Erased:
+def erase(
+    rows: OutboxMessageQuerySet,
+    *,
+    contains: str | Collection[str] | None = None,
+    stored_results: bool = False,
+    by: object = None,
+) -> Erased:
     """Remove the contents of the rows and of their on_failed copies for good. Unfinished rows are discarded.
 
-    With `contains`, only of those that have this text in their payload, headers, key or error.
+    With `contains`, only of those that have this text, or any of these, in their payload, headers, key or error.
+    With `stored_results`, idempotent commands' results that have it go too, whatever their tenant.
     """
-    text = None if contains is None else Contains([contains])
+    texts: list[object] = [*contains] if isinstance(contains, list | tuple | set | frozenset) else [contains]
+    text = None if contains is None else Contains(texts)
+    if stored_results and not text:
+        raise InvalidOption("Stored results are found only by their text. Pass contains too.")
     with actions.erase.called_with(rows):
         erasure = Erasure(rows, text)
         erased = Erased(erasure.run(history.caller(by)))
         erased.skipped = [row.id for row in erasure.remaining()]
+        results = StoredResults(erasure.table.db, text)
+        erased.stored_results = results.erase() if stored_results else len(results)
+    if results and not stored_results:
+        logger.warning("%d stored results have the text. To erase them, pass stored_results=True.", len(results))
     if erased.skipped:
         logger.warning("%d rows were in use, and were not erased. Erase them again.", len(erased.skipped))
     return erased
@@ -94,6 +112,13 @@ class Erasure:
         """Those of the rows that have their contents now."""
         for part in batches.split(sorted(self.ids)):
             yield from sorted(batches.read(self.table.filter(condition or Q(), id__in=part, size__gt=0)))
+
+    def tenants(self) -> Counter[str | None]:
+        """Tenant -> rows. Ask before `run`."""
+        found: Counter[str | None] = Counter()
+        for part in batches.split(sorted(self.ids)):
+            found.update(dict(self.table.filter(id__in=part).order_by().values_list("tenant").annotate(Count("id"))))
+        return found
 
     def leased(self) -> Iterator[Row]:
         return self.remaining(Q(lease_token__isnull=False, lease_until__gt=UTCNow()))

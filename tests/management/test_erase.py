@@ -25,6 +25,8 @@ def with_contents():
         (["--state", "all", "--database", "default"], "Say what to erase"),
         (["--contains", " "], "is empty"),
         (["--tenant", ""], "is empty"),
+        (["--error", " Ann "], "ignores spaces"),
+        (["--state", "pending", "--stored-results"], "Add --contains"),
     ],
 )
 def test_without_a_filter_it_is_refused(options, complaint):
@@ -88,6 +90,27 @@ def test_an_on_failed_copy_is_found_when_its_original_is_gone(by):
     result = manage("outbox_erase", by, value, "--noinput", "--json")
 
     assert (result.code, result.json["count"], with_contents()) == (0, 1, others)
+
+
+def test_spaces_count_and_the_matches_are_shown_before_they_go():
+    ann = [Row(payload='"to Ann today"', tenant=tenant) for tenant in ("acme", "acme", "Acme", None)]
+    joanna = Row(payload='"Joanna is planning"', tenant="other")
+    command = ["outbox_erase", "--contains", " Ann "]
+
+    dry, document = manage(*command, "--dry-run"), manage(*command, "--dry-run", "--json").json
+    done = manage(*command, typed="yes\n")
+
+    expected = ['"acme": 2 rows', '"Acme": 1 row', "no tenant: 1 row", *(str(row.message_id) for row in ann)]
+    for shown in (dry.out, done.err):
+        assert [part for part in expected if part not in shown] == []
+    assert (len(document["first_rows"]), document["tenants"][0]) == (4, {"tenant": "acme", "count": 2})
+    assert ("spaces around the text count" in dry.err, with_contents()) == (True, {joanna})
+
+
+def test_a_tenant_that_no_row_has_is_named():
+    Row(tenant="acme")
+    result = manage("outbox_erase", "--tenant", "ACME", "--tenant", "acme", "--dry-run")
+    assert result.err == 'No row has the tenant "ACME". Letter case and spaces count.\n'
 
 
 def test_the_question_counts_on_failed_copies():

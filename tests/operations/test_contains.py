@@ -6,6 +6,7 @@ import json
 import pytest
 
 from dirthara_messaging import operations
+from dirthara_messaging.exceptions import InvalidOption
 from dirthara_messaging.inbox import kept
 from dirthara_messaging.models import OutboxDestination
 from dirthara_messaging.operations import batches
@@ -20,7 +21,8 @@ pytestmark = pytest.mark.django_db
 
 # What is stored, what is typed to find it, and something close that must stay.
 TEXTS = [
-    ("Ann@Example.com", " ann@EXAMPLE.com ", "ann@example_com"),
+    ("Ann@Example.com", "ann@EXAMPLE.com", "ann@example_com"),
+    ("to Ann today", " ann ", "Joanna is planning"),
     ("JOSÉ Müller", "josé müller", "Jose Muller"),
     ("Jose\u0301", "JOSÉ", "Josef"),
     ("Straße 1", "STRASSE 1", "Strase 1"),
@@ -89,6 +91,15 @@ def test_a_kept_inbound_message_is_found_with_all_its_parts(monkeypatch, name, b
 
     assert operations.erase(rows.all(), contains="josé") == count
     assert rows.failed().count() == 1
+
+
+def test_a_list_finds_any_of_its_texts():
+    *_, other = (Row(payload=f'"{name}"') for name in ("Ann", "Bob", "Cy"))
+    for bad in ([], ["Ann", " "], ["Ann", 7]):
+        with pytest.raises(InvalidOption):
+            operations.erase(rows.all(), contains=bad)
+
+    assert (operations.erase(rows.all(), contains=["ann", "bob"]), list(rows.all())) == (2, [other])
 
 
 def test_the_error_of_an_outage_loses_the_text_too():

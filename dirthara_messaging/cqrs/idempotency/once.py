@@ -67,7 +67,10 @@ class Once:
         if get_settings().idempotency.strict:
             raise DuplicateCommand(f"{label} already ran under this idempotency key.")
         if first.result is None:
-            raise ResultUnavailable(f"{label} was dispatched under its own key while it ran. Give it another key.")
+            raise ResultUnavailable(
+                f"{label} has no result under this idempotency key. Either it already ran and its result was erased,"
+                " or it was dispatched under its own key while it ran, and needs another key."
+            )
         return self.results.decode(first.result)
 
 

@@ -14,7 +14,7 @@ class Claim:
 
 
 class Record(NamedTuple):
-    """The command that has the key. It has no result only when seen from inside its own handler."""
+    """The command that has the key. It has no result when seen from inside its own handler, or once erased."""
 
     fingerprint: str
     result: str | None

@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import islice
 from typing import Any
 from uuid import UUID
 
@@ -11,8 +12,10 @@ from ...operations.batches import Row
 from ...operations.contains import Contains
 from ...operations.erasing import Erasure
 from ...operations.history import Actor
+from ...operations.selection import Selection
+from ...operations.stored_results import StoredResults
 from ..output import NEEDS_ATTENTION, counted
-from ..repairing import RepairCommand, Result
+from ..repairing import RepairCommand, Result, tally_lines
 
 # Each with its database.
 Rows = list[tuple[str, Row]]
@@ -31,7 +34,13 @@ class Command(RepairCommand):
             "--contains",
             action="append",
             metavar="TEXT",
-            help="Only rows with this text in their payload, headers, keys or error, in any letter case. Repeatable.",
+            help="Only rows with this text in their payload, headers, keys or error, in any letter case."
+            " Spaces count. Repeatable.",
+        )
+        parser.add_argument(
+            "--stored-results",
+            action="store_true",
+            help="Also erase idempotent commands' stored results that have the text, of every tenant. Their keys stay.",
         )
         super().add_arguments(parser)
 
@@ -40,6 +49,8 @@ class Command(RepairCommand):
         aliases = self.migrated_aliases()
         if not (filters := self.filters(aliases)) and not contains:
             raise CommandError("Say what to erase: message ids, a filter such as --key or --tenant, or --contains.")
+        self._check_texts(contains)
+        self._note_unknown_tenants(filters, aliases)
         erasures: dict[str, Erasure] = {}
         originals: dict[UUID, UUID] = {}
         with self.progress(None, changes_rows=False) as advance:
@@ -47,6 +58,7 @@ class Command(RepairCommand):
                 rows, of_copies = erasing.select(filters, OutboxMessage.objects.using(alias))
                 erasures[alias] = Erasure(rows, contains, advance)
                 originals |= of_copies
+            results = [StoredResults(alias, contains) for alias in aliases]
 
         result = Result(filters)
         for alias, erasure in erasures.items():
@@ -59,22 +71,68 @@ class Command(RepairCommand):
             self._name(others, text % counted(len(others), "other row"))
         outages = [name for erasure in erasures.values() for name, _ in erasure.outage_errors()]
         self.warn(*(f'The error of the last outage of "{name}" has the text, and is included.' for name in outages))
+        stored = sum(map(len, results))
+        takes_results = self._note_stored_results(stored)
+        first = list(islice(((alias, row) for alias, each in erasures.items() for row in each.remaining()), MOST_NAMED))
+        tenants = sum((erasure.tenants() for erasure in erasures.values()), Counter[str | None]())
+        preview = _preview(first, tenants)
 
         if options["dry_run"]:
             skipped = [(alias, row) for alias, erasure in erasures.items() for row in erasure.leased()]
             result.tally -= Counter((alias, row.destination, row.name) for alias, row in skipped)
         else:
-            if result.tally or outages:
-                self.ask(result.tally)
+            if result.tally or outages or takes_results:
+                what = counted(result.tally.total()) + (f" and {counted(stored, 'stored result')}" * takes_results)
+                self.confirm([*tally_lines(result.tally), *preview], f"This erases {what}. {self.action.warning}")
             skipped = self._erase(erasures, result)
+            if takes_results:
+                stored = sum(each.erase() for each in results)
         if skipped:
             self._name(skipped, "These rows are in use, or have changed since they were counted:")
-        self.report(result, aliases, skipped=_described(skipped), other_rows=_described(others), outages=outages)
+        notes = preview if options["dry_run"] else []
+        if takes_results:
+            notes.append(f"{'Would erase' if options['dry_run'] else 'Erased'} {counted(stored, 'stored result')}.")
+        self.report(
+            result,
+            aliases,
+            notes,
+            skipped=_described(skipped),
+            other_rows=_described(others),
+            outages=outages,
+            first_rows=_described(first),
+            tenants=[{"tenant": tenant, "count": count} for tenant, count in tenants.most_common()],
+            **{"stored_results_erased" if takes_results else "stored_results_left": stored},
+        )
         if skipped:
             raise CommandError(
                 f"{counted(len(skipped))} could not be erased yet. Run this again when the dispatcher has finished.",
                 returncode=NEEDS_ATTENTION,
             )
+
+    def _check_texts(self, contains: Contains | None) -> None:
+        if self.options["stored_results"] and not contains:
+            raise CommandError("Stored results are found only by their text. Add --contains.")
+        if any(text != text.strip() for text in self.listed("error")):
+            raise CommandError(
+                "--error ignores spaces around its text, so it could erase more than you mean."
+                " Remove them, or use --contains, which keeps them."
+            )
+        if contains and contains.has_outer_spaces:
+            self.warn("The spaces around the text count. It is not found where a value begins or ends without them.")
+
+    def _note_unknown_tenants(self, filters: Selection, aliases: list[str]) -> None:
+        for tenant in filters.tenants:
+            only = Selection(tenants=[tenant])
+            if not any(only.apply(OutboxMessage.objects.using(alias)).exists() for alias in aliases):
+                self.warn(f'No row has the tenant "{tenant}". Letter case and spaces count.')
+
+    def _note_stored_results(self, count: int) -> bool:
+        """Return whether there are any to erase."""
+        takes = bool(count and self.options["stored_results"])
+        if count:
+            outcome = "They are included." if takes else "They stay. To erase them too, add --stored-results."
+            self.warn(f"Stored results of idempotent commands that have the text, of any tenant: {count:,}. {outcome}")
+        return takes
 
     def _erase(self, erasures: dict[str, Erasure], result: Result) -> Rows:
         """Return the rows that were skipped."""
@@ -90,9 +148,25 @@ class Command(RepairCommand):
         return [(alias, row) for alias, erasure in erasures.items() for row in erasure.remaining()]
 
     def _name(self, rows: Rows, heading: str) -> None:
-        self.warn(heading, *(f'  {row.message_id} at "{row.destination}"' for _, row in rows[:MOST_NAMED]))
+        self.warn(heading, *_row_lines(rows))
         if len(rows) > MOST_NAMED:
             self.warn(f"  and {len(rows) - MOST_NAMED:,} more, which --json lists.")
+
+
+def _row_lines(rows: Rows) -> list[str]:
+    return [f'  {row.message_id} at "{row.destination}"' for _, row in rows[:MOST_NAMED]]
+
+
+def _preview(first: Rows, tenants: Counter[str | None]) -> list[str]:
+    lines = ["The first matches, which outbox_inspect --id ID shows:", *_row_lines(first)] if first else []
+    if any(tenants):
+        lines.append("Tenants:")
+        for tenant, count in tenants.most_common(MOST_NAMED):
+            name = "no tenant" if tenant is None else f'"{tenant}"'
+            lines.append(f"  {name}: {counted(count)}")
+        if len(tenants) > MOST_NAMED:
+            lines.append(f"  and {len(tenants) - MOST_NAMED:,} more, which --json lists.")
+    return lines
 
 
 def _described(rows: Rows) -> list[dict[str, object]]:
