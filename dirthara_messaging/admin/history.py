@@ -8,6 +8,7 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
 from .. import compat
+from ..context.schemas import active_schema
 from ..exceptions import InvalidOption, OutboxNotMigrated
 from ..models import OutboxMessageQuerySet
 from ..operations import history
@@ -71,7 +72,9 @@ def _read_number(text: str | None) -> int | None:
 
 def _within(allowed: OutboxMessageQuerySet, entry: history.Entry, username: str) -> history.Entry:
     """A restricted queryset cannot say whether it would have had a row that is gone. So only who acted sees that."""
-    if not compat.is_filtered(allowed) or (entry.via, entry.actor) == ("admin", username):
+    # Each schema may have a user of this name, and an entry does not say whose it was.
+    is_own = (entry.via, entry.actor) == ("admin", username) and not active_schema()
+    if is_own or not compat.is_filtered(allowed):
         return entry
     ids = set(allowed.filter(id__in=[row.id for row in entry.rows]).values_list("id", flat=True))
     return entry._replace(rows=[row for row in entry.rows if row.id in ids])

@@ -13,6 +13,7 @@ from django.utils.translation import gettext_lazy as _
 
 from .. import compat
 from ..compat import ACTION_CHECKBOX_NAME
+from ..context.schemas import confined
 from ..models import OutboxDestination, OutboxMessage
 from ..operations.actions import ACTIONS
 from ..operations.reader import Row, for_lists, reading
@@ -124,7 +125,7 @@ class OutboxMessageAdmin(_ReadOnly, Columns, _MessageAdmin):
         return patterns
 
     def get_queryset(self, request: HttpRequest) -> Any:
-        return super().get_queryset(request).using(outbox_aliases()[0])
+        return confined(super().get_queryset(request).using(outbox_aliases()[0]))
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         return Selection(search=search_term).apply(queryset), False

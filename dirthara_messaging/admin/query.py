@@ -2,6 +2,7 @@
 
 from django.http import QueryDict
 
+from ..context.schemas import refuse_other_tenants
 from ..operations.selection import FILTERS, Selection
 from ..store.databases import outbox_aliases, require_outbox_alias
 
@@ -19,4 +20,6 @@ def read_selection(query: QueryDict) -> Selection:
     typed = {
         name: [text for text in query.getlist(name) if text.strip() or name not in _FORM_FIELDS] for name in FILTERS
     }
-    return Selection.parse(typed, [read_database(query)])
+    selection = Selection.parse(typed, [read_database(query)])
+    refuse_other_tenants(selection.tenants)
+    return selection

@@ -1,13 +1,14 @@
 """django-tenants: a tenant is a PostgreSQL schema. Nothing here imports that package, which is optional."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from django.apps import apps
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
 
 from .. import compat
@@ -15,9 +16,11 @@ from ..compat import Connection
 from ..conf import Problems, from_settings
 from ..conf.problems import Mistake
 from ..envelope import Envelope
-from ..exceptions import DispatchError, PermanentFailure
+from ..exceptions import DispatchError, InvalidOption, PermanentFailure
 from ..registry.event_loop import prepare_task
 from ..schema import APP_LABEL
+
+_Rows = TypeVar("_Rows", bound="QuerySet[Any]")
 
 
 class Schemas:
@@ -110,3 +113,22 @@ def get_schemas() -> Schemas | None:
         return None
     aliases = [alias for alias in connections if compat.schema_of(connections[alias])]
     return Schemas(aliases) if aliases else None
+
+
+def active_schema() -> str | None:
+    """The tenant to which the admin and the commands are confined. None is the public schema, or no django-tenants."""
+    schemas = get_schemas()
+    return schemas.current(connections[schemas.main_alias]) if schemas else None
+
+
+def confined(rows: _Rows) -> _Rows:
+    """Only the active tenant's. The table is shared, so the search path hides no row."""
+    return rows.filter(tenant=schema) if (schema := active_schema()) else rows
+
+
+def refuse_other_tenants(tenants: Iterable[str]) -> None:
+    if (schema := active_schema()) and (others := [name for name in tenants if name != schema]):
+        raise InvalidOption(
+            f"The schema {schema!r} is active, so only its own rows can be chosen."
+            f" For the tenant {others[0]!r}, use the public schema."
+        )

@@ -8,6 +8,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import Error
 
 from ..conf.values import Expected, Reader
+from ..context.schemas import active_schema
 from ..exceptions import MessagingError
 from ..text import describe, printable
 
@@ -15,8 +16,16 @@ _T = TypeVar("_T")
 
 
 class MessagingCommand(BaseCommand):
+    # Under django-tenants. Only for a command that reads no rows but `filters.visible_rows`.
+    runs_in_tenant_schema = False
+
     def execute(self, *args: Any, **options: Any) -> str | None:
         try:
+            if not self.runs_in_tenant_schema and (schema := active_schema()):
+                raise CommandError(
+                    f"This command covers all tenants, so it cannot run in the schema {schema!r}."
+                    " Run it once in the public schema, without tenant_command."
+                )
             return super().execute(*args, **options)
         except MessagingError as error:
             raise CommandError("\n".join(map(printable, str(error).splitlines()))) from error

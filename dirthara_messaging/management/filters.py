@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from django.core.management.base import CommandParser
 
+from ..context.schemas import confined, refuse_other_tenants
+from ..models import OutboxMessage, OutboxMessageQuerySet
 from ..operations.selection import Selection
 from ..store.states import State
 from .output import OperatorCommand
@@ -40,7 +42,14 @@ def add_filter_arguments(parser: CommandParser) -> None:
 def read_filters(command: OperatorCommand, aliases: Sequence[str]) -> Selection:
     typed = {name: command.listed(name) for name in (*_REPEATABLE, *_TIMES)}
     typed["id"] += command.listed("ids")
-    return Selection.parse(typed, aliases)
+    selection = Selection.parse(typed, aliases)
+    refuse_other_tenants(selection.tenants)
+    return selection
+
+
+def visible_rows(alias: str) -> OutboxMessageQuerySet:
+    """All that a command may see and change in this database."""
+    return confined(OutboxMessage.objects.using(alias))
 
 
 def _option(name: str) -> str:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from django.utils.translation import gettext as _
 
+from ...context.schemas import active_schema
 from ...operations import readiness
 from ...operations.errors import summary
 from ...operations.overview import COUNTED_STATES, Backlog
@@ -53,6 +54,8 @@ def destination_line(backlog: Backlog, now: datetime, links: Links) -> Destinati
         (True, _("Stores only"), "scheduled"),
     ]
     status, tone = next((label, tone) for holds, label, tone in statuses if holds)
+    # An outage's error may quote any tenant's message.
+    error = "" if active_schema() else backlog.last_error
     return DestinationLine(
         name=printable(name),
         url=links.rows(destination=name),
@@ -66,6 +69,6 @@ def destination_line(backlog: Backlog, now: datetime, links: Links) -> Destinati
         may_hide_retries=backlog.dispatched and counts[State.RETRYING] == (0, True),
         down_since=relative(backlog.down_since, now) if backlog.down_since else "",
         untried_outage_since=relative(since, now) if (since := backlog.untried_outage_since) else "",
-        error=printable(summary(backlog.last_error)),
-        full_error=lines(backlog.last_error),
+        error=printable(summary(error)),
+        full_error=lines(error),
     )
