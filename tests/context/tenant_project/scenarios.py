@@ -2,10 +2,14 @@
 
 import json
 from contextlib import closing
+from dataclasses import dataclass
+from uuid import UUID
 
 import pytest
+from django.contrib.auth.models import User
 from django.core import checks
 from django.db import OperationalError, connection, connections, transaction
+from django.test import Client
 from django_tenants.utils import schema_context, tenant_context
 
 from dirthara_messaging import compat, message_handler, outbox
@@ -13,16 +17,19 @@ from dirthara_messaging.cqrs import command_bus
 from dirthara_messaging.exceptions import DispatchError, InvalidOption, PermanentFailure
 from dirthara_messaging.inbox.parsing import Parser
 from dirthara_messaging.inbox.storing import store_arrivals
-from dirthara_messaging.models import OutboxMessage
+from dirthara_messaging.models import OutboxDestination, OutboxMessage
 from dirthara_messaging.registry import get_catalog
 from dirthara_messaging.schema import MESSAGE_TABLE
 from dirthara_messaging.store import Store
 from dirthara_messaging.store.pool import PooledConnection
 from dirthara_messaging.testing import drain_outbox
+from dirthara_messaging.testing.factories import OutboxMessageFactory as Row
 from dirthara_messaging.transports import Received, from_cloudevent
+from tests.admin.pages import LIST, OVERVIEW, act, changelist, confirm, listed, row_url, said
+from tests.support.commands import manage
 from tests.transports.helpers import event
 
-from .customers.models import Customer
+from .customers.models import Customer, Domain
 from .notes.messaging import Greet, Write, WriteAsync, WriteLoosely, WriteMany, note
 from .notes.models import Note
 
@@ -227,3 +234,130 @@ def test_a_check_finds_tables_that_were_left_in_a_tenants_schema():
     assert check_id == "E015"
     sql(text.partition("then run: ")[2])
     assert findings(databases=["default"]) == []
+
+
+ANN = "ann@example.com"
+
+
+def row_for_each(**fields):
+    """Acme's, Beta's and one without a tenant."""
+    return [Row(message=Write(ANN), tenant=tenant, **fields) for tenant in (*NAMES, None)]
+
+
+def stored_for_others():
+    return list(rows.exclude(tenant="acme").order_by("id").values())
+
+
+def manage_in(schema, command, *arguments):
+    return manage("tenant_command", command, f"--schema={schema}", *arguments)
+
+
+@pytest.fixture
+def superuser_at(customers):
+    """Schema -> a client on its domain. All have the same user name."""
+    Customer.objects.bulk_create([Customer(schema_name="public")])
+    user, clients = User.objects.create_superuser("admin"), {}
+    for customer in Customer.objects.all():
+        domain = Domain.objects.create(tenant=customer, domain=f"{customer.schema_name}.test").domain
+        clients[customer.schema_name] = client = Client(headers={"host": domain})
+        client.force_login(user)
+    return clients
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fields"),
+    [
+        (["outbox_erase", "--contains", ANN], {"delivered": True}),
+        (["outbox_discard", "--all"], {"failed": True}),
+        (["outbox_retry", "--all"], {"failed": True}),
+        (["outbox_replay", "--tenant", "acme"], {"delivered": True}),
+        (["outbox_replay", "--all"], {"delivered": True}),
+        (["outbox_recover_stale"], {"stale": True}),
+    ],
+)
+def test_a_command_changes_only_the_active_tenants_rows(arguments, fields):
+    row_for_each(**fields)
+    before = stored_for_others()
+    assert manage_in("acme", *arguments, "--noinput", "--json").json["count"] == 1
+    assert stored_for_others() == before
+
+
+def test_a_new_receiver_is_given_only_the_active_tenants_events(configure):
+    @dataclass
+    class Joined:
+        pass
+
+    configure(DESTINATIONS={"archive": {"TRANSPORT": "none"}}, EVENTS={Joined: {"TO": ["archive"], "NAME": "joined"}})
+    for tenant in NAMES:
+        Row(name="joined", destination="old", tenant=tenant, delivered=True)
+    assert manage_in("acme", "outbox_replay", "--to", "archive").code == 0
+    assert [row.tenant for row in rows.filter(destination="archive")] == ["acme"]
+
+
+def test_a_command_shows_only_the_active_tenants_rows():
+    _, other, _ = row_for_each(failed=True)
+    assert len(manage("outbox_inspect", "--json").json) == 3
+    assert [row["tenant"] for row in manage_in("acme", "outbox_inspect", "--json").json] == ["acme"]
+    assert "No matching row" in manage_in("acme", "outbox_inspect", "--id", other.message_id).err
+    assert "no such message" in manage_in("acme", "outbox_retry", other.message_id).err
+    assert "For the tenant 'beta', use the public schema" in manage_in("acme", "outbox_inspect", "--tenant=beta").err
+
+
+def test_erasing_in_a_schema_needs_a_filter_and_leaves_what_is_shared():
+    own = Row(message=Write(ANN), tenant="acme")
+    Row(message_id=own.message_id, destination="elsewhere", tenant="beta")
+    OutboxDestination.objects.update_or_create(name="local", defaults={"last_error": f"Refused {ANN}"})
+
+    assert "Say what to erase" in manage_in("acme", "outbox_erase", "--noinput").err
+    result = manage_in("acme", "outbox_erase", "--contains", ANN, "--noinput", "--json")
+
+    assert [result.json[name] for name in ("count", "other_rows", "outages")] == [1, [], []]
+    assert "use the public schema" in result.err
+    assert ANN in OutboxDestination.objects.get(name="local").last_error
+
+
+@pytest.mark.parametrize("command", ["dispatch --once", "consume till --once", "prune", "ready", "history"])
+def test_a_command_for_all_tenants_is_refused_in_a_schema(command):
+    result = manage_in("acme", *f"outbox_{command}".split())
+    assert (result.code, result.out) == (1, "")
+    assert "Run it once in the public schema" in result.err
+
+
+def test_the_routes_are_printed_in_any_schema():
+    assert "Write" in manage_in("acme", "messaging_routes").out
+
+
+def test_the_admin_shows_a_tenant_only_its_own_rows(superuser_at):
+    own = Row(tenant="acme", destination="local", failed=True)
+    other = Row(tenant="beta", destination="beta-hook", name="beta.Secret", failed=True, last_error="beta's error")
+    shared = Row(destination="local", failed=True)
+    OutboxDestination.objects.update_or_create(name="local", defaults={"last_error": "Refused beta's message"})
+    acme, public = superuser_at["acme"], superuser_at["public"]
+
+    assert listed(acme) == listed(acme, tenant="acme") == [own.pk]
+    assert listed(public) == [shared.pk, other.pk, own.pk]
+    assert "use the public schema" in changelist(acme, tenant="beta").problem
+    for url in (LIST, OVERVIEW, row_url(other)):
+        assert "beta" not in acme.get(url, follow=True).text
+        assert "beta" in public.get(url).text
+    assert "Refused beta" in public.get(OVERVIEW).text
+
+
+def test_the_admin_changes_only_the_tenants_rows(superuser_at):
+    _, other, shared = row_for_each(failed=True)
+    before, acme = stored_for_others(), superuser_at["acme"]
+
+    assert said(act(acme, "retry", other, shared))[0].startswith("No row was changed.")
+    assert said(act(acme, "retry")) == ["1 row will be retried now."]
+    assert said(confirm(acme, act(acme, "erase"))) == ["1 row was erased."]
+    assert stored_for_others() == before
+
+
+def test_the_history_hides_other_tenants_rows_from_a_user_of_the_same_name(superuser_at):
+    own, other, _ = row_for_each(failed=True)
+    for schema in NAMES:
+        act(superuser_at[schema], "retry")
+
+    for schema, expected in {"acme": [own], "beta": [other], "public": [other, own]}.items():
+        entries = superuser_at[schema].get(f"{LIST}history/").context["entries"]
+        assert [row[2] for entry in entries for row in entry["rows"]] == [UUID(str(row.message_id)) for row in expected]

@@ -1,6 +1,10 @@
 from django.db import models
-from django_tenants.models import TenantMixin
+from django_tenants.models import DomainMixin, TenantMixin
 
 
 class Customer(TenantMixin):
     name = models.TextField()
+
+
+class Domain(DomainMixin):
+    pass
