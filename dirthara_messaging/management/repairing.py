@@ -8,13 +8,13 @@ from uuid import UUID
 
 from django.core.management.base import CommandError, CommandParser
 
-from ..models import OutboxMessage, OutboxMessageQuerySet
+from ..models import OutboxMessageQuerySet
 from ..operations.actions import MOST_NAMED, Action
 from ..operations.batches import Row
 from ..operations.history import Actor
 from ..operations.on_failed import Refusal
 from ..operations.selection import Selection
-from .filters import add_filter_arguments, read_filters
+from .filters import add_filter_arguments, read_filters, visible_rows
 from .output import NEEDS_ATTENTION, OperatorCommand, add_change_arguments, counted, table
 
 # (database, destination, name) -> rows
@@ -40,6 +40,7 @@ class RepairCommand(OperatorCommand):
     hint = ""
     # The reason for each named id that the action refuses.
     refused: Mapping[str, str] = {}
+    runs_in_tenant_schema = True
 
     @property
     def verb(self) -> str:
@@ -53,7 +54,7 @@ class RepairCommand(OperatorCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         aliases = self.migrated_aliases()
         filters = self.filters(aliases)
-        chosen = {alias: self.narrow(filters.apply(OutboxMessage.objects.using(alias)), filters) for alias in aliases}
+        chosen = {alias: self.narrow(filters.apply(visible_rows(alias)), filters) for alias in aliases}
         if filters.ids:
             self.action = self.action.forced()
         spared = sum(map(self.action.count_spared, chosen.values()))
@@ -130,7 +131,7 @@ class RepairCommand(OperatorCommand):
     def _explain(self, aliases: list[str], ids: list[UUID]) -> dict[str, str]:
         places: dict[UUID, list[str]] = {message_id: [] for message_id in ids}
         for alias in aliases:
-            rows = OutboxMessage.objects.using(alias).filter(message_id__in=ids)
+            rows = visible_rows(alias).filter(message_id__in=ids)
             for row in rows.only("message_id", "destination", "phase", "lease_token", "erased_at"):
                 places[row.message_id].append(f'{"erased" if row.erased_at else row.state} at "{row.destination}"')
         return {str(message_id): ", ".join(found) or "no such message" for message_id, found in places.items()}

@@ -81,9 +81,15 @@ class Erasure:
         rows: OutboxMessageQuerySet,
         contains: Contains | None = None,
         on_batch: Callable[[int], object] = lambda searched: None,
+        *,
+        tenant: str | None = None,
     ) -> None:
+        """With `tenant`, it names no other tenant's row, and leaves alone the outages, which all tenants share."""
+        self.tenant = tenant
         self.store, self.rows, self.contains = batches.store_of(rows), rows, contains
         self.table = OutboxMessage.objects.using(self.store.connection.alias)
+        if tenant:
+            self.table = self.table.filter(tenant=tenant)
         self.ids: set[int] = set()
         # (destination, name) -> rows
         self.tally: Counter[tuple[str, str]] = Counter()
@@ -106,7 +112,8 @@ class Erasure:
         return [(name, error) for name, error in errors if self.contains.is_in(error)] if self.contains else []
 
     def _destinations(self) -> QuerySet[OutboxDestination]:
-        return OutboxDestination.objects.using(self.table.db)
+        destinations = OutboxDestination.objects.using(self.table.db)
+        return destinations.none() if self.tenant else destinations
 
     def remaining(self, condition: Q | None = None) -> Iterator[Row]:
         """Those of the rows that have their contents now."""

@@ -13,6 +13,7 @@ from ..base import MessagingCommand
 
 class Command(MessagingCommand):
     help = "Print each command, query, message and event with its handlers, destinations and idempotency."
+    runs_in_tenant_schema = True
 
     def add_arguments(self, parser: CommandParser) -> None:
         form = parser.add_mutually_exclusive_group()

@@ -5,7 +5,7 @@ from uuid import UUID
 
 from django.core.management.base import CommandError, CommandParser
 
-from ...models import OutboxMessage
+from ...context.schemas import active_schema
 from ...operations import actions, erasing
 from ...operations.actions import MOST_NAMED
 from ...operations.batches import Row
@@ -14,6 +14,7 @@ from ...operations.erasing import Erasure
 from ...operations.history import Actor
 from ...operations.selection import Selection
 from ...operations.stored_results import StoredResults
+from ..filters import visible_rows
 from ..output import NEEDS_ATTENTION, counted
 from ..repairing import RepairCommand, Result, tally_lines
 
@@ -55,10 +56,10 @@ class Command(RepairCommand):
         originals: dict[UUID, UUID] = {}
         with self.progress(None, changes_rows=False) as advance:
             for alias in aliases:
-                rows, of_copies = erasing.select(filters, OutboxMessage.objects.using(alias))
-                erasures[alias] = Erasure(rows, contains, advance)
+                rows, of_copies = erasing.select(filters, visible_rows(alias))
+                erasures[alias] = Erasure(rows, contains, advance, tenant=active_schema())
                 originals |= of_copies
-            results = [StoredResults(alias, contains) for alias in aliases]
+            results = [] if active_schema() else [StoredResults(alias, contains) for alias in aliases]
 
         result = Result(filters)
         for alias, erasure in erasures.items():
@@ -69,6 +70,8 @@ class Command(RepairCommand):
         if others:
             text = "Not erasing %s of the same messages, which the filters leave out. To erase those, name their ids."
             self._name(others, text % counted(len(others), "other row"))
+        if contains and active_schema():
+            self.warn("Not searching stored results or outages, which name no tenant. For those, use the public schema.")
         outages = [name for erasure in erasures.values() for name, _ in erasure.outage_errors()]
         self.warn(*(f'The error of the last outage of "{name}" has the text, and is included.' for name in outages))
         stored = sum(map(len, results))
@@ -112,6 +115,8 @@ class Command(RepairCommand):
     def _check_texts(self, contains: Contains | None) -> None:
         if self.options["stored_results"] and not contains:
             raise CommandError("Stored results are found only by their text. Add --contains.")
+        if self.options["stored_results"] and active_schema():
+            raise CommandError("Stored results name no tenant. For --stored-results, use the public schema.")
         if any(text != text.strip() for text in self.listed("error")):
             raise CommandError(
                 "--error ignores spaces around its text, so it could erase more than you mean."
@@ -123,7 +128,7 @@ class Command(RepairCommand):
     def _note_unknown_tenants(self, filters: Selection, aliases: list[str]) -> None:
         for tenant in filters.tenants:
             only = Selection(tenants=[tenant])
-            if not any(only.apply(OutboxMessage.objects.using(alias)).exists() for alias in aliases):
+            if not any(only.apply(visible_rows(alias)).exists() for alias in aliases):
                 self.warn(f'No row has the tenant "{tenant}". Letter case and spaces count.')
 
     def _note_stored_results(self, count: int) -> bool:

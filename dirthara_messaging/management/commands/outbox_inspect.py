@@ -15,7 +15,7 @@ from ...operations.reader import for_lists, reading
 from ...operations.selection import Selection
 from ...store.states import State
 from ...text import indented_json
-from ..filters import add_filter_arguments, read_filters
+from ..filters import add_filter_arguments, read_filters, visible_rows
 from ..output import NEEDS_ATTENTION, OperatorCommand, counted, local_time, shortened, table
 
 _Row = TypeVar("_Row", bound=OutboxMessage)
@@ -34,6 +34,7 @@ _TIMES = ("created_at", "due_at", "lease_until", "delivered_at", "erased_at")
 
 class Command(OperatorCommand):
     help = "List the newest rows, or with --id show one message in full. Changes nothing."
+    runs_in_tenant_schema = True
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("first_state", metavar="STATE", nargs="?", help="The same as --state. Default: all.")
@@ -98,7 +99,7 @@ class Command(OperatorCommand):
 
 
 def _newest(alias: str, filters: Selection) -> OutboxMessageQuerySet:
-    return filters.apply(OutboxMessage.objects.using(alias)).order_by("-id")
+    return filters.apply(visible_rows(alias)).order_by("-id")
 
 
 def _with_copies(alias: str, rows: Iterable[_Row]) -> Iterator[tuple[_Row, dict[str, Any]]]:
@@ -119,7 +120,7 @@ def _facts(row: OutboxMessage, error: str) -> dict[str, Any]:
 
 
 def _in_full(alias: str, row: OutboxMessage) -> dict[str, Any]:
-    with reading(alias) as reader:
+    with reading(alias, visible_rows(alias)) as reader:
         head = next((ahead.message_id for ahead in place_in_key(reader, row, 1).waits_for), None)
     # The payload stays text, as parsing could round its numbers, and a damaged one is no JSON.
     texts = {"last_error": row.last_error, "headers": row.headers, "payload": row.payload}

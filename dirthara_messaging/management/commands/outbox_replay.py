@@ -5,13 +5,14 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 
 from ... import operations
-from ...models import OutboxMessage, OutboxMessageQuerySet
+from ...models import OutboxMessageQuerySet
 from ...operations.backfill import Backfill
 from ...operations.history import Actor
 from ...operations.parsing import find_destination
 from ...operations.selection import Selection
 from ...registry import get_catalog
 from ...schema import NO_RECEIVER
+from ..filters import visible_rows
 from ..output import counted
 from ..repairing import ChosenRowsCommand, Result, Tally, tally_lines
 
@@ -60,7 +61,7 @@ class Command(ChosenRowsCommand):
         destinations = get_catalog().destinations
         receiver = destinations[find_destination(to, destinations)]
         filters = self.filters(aliases)
-        backfills = {alias: Backfill(filters.apply(OutboxMessage.objects.using(alias)), receiver) for alias in aliases}
+        backfills = {alias: Backfill(filters.apply(visible_rows(alias)), receiver) for alias in aliases}
         if not self.options["past_retention"] and (old := sum(each.count_too_old() for each in backfills.values())):
             raise CommandError(
                 f'"{receiver.name}" may have had {counted(old, "event")} already: its rows of that age'
