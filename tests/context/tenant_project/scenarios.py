@@ -307,11 +307,15 @@ def test_erasing_in_a_schema_needs_a_filter_and_leaves_what_is_shared():
     own = Row(message=Write(ANN), tenant="acme")
     Row(message_id=own.message_id, destination="elsewhere", tenant="beta")
     OutboxDestination.objects.update_or_create(name="local", defaults={"last_error": f"Refused {ANN}"})
+    with schema_context("beta"):
+        command_bus.dispatch(Greet("1"))
 
     assert "Say what to erase" in manage_in("acme", "outbox_erase", "--noinput").err
-    result = manage_in("acme", "outbox_erase", "--contains", ANN, "--noinput", "--json")
+    assert "For --stored-results, use" in manage_in("acme", "outbox_erase", "--contains=a", "--stored-results").err
+    result = manage_in("acme", "outbox_erase", "--contains", ANN, "--contains=Hello", "--noinput", "--json")
 
     assert [result.json[name] for name in ("count", "other_rows", "outages")] == [1, [], []]
+    assert "stored_results_left" not in result.json
     assert "use the public schema" in result.err
     assert ANN in OutboxDestination.objects.get(name="local").last_error
 
