@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
@@ -63,6 +63,8 @@ class _Request:
             self.action, self.spared, self.caution = action.forced(), 0, str(action.caution)
 
     def respond(self) -> HttpResponse:
+        for refusal in islice(self.action.refusals(self.rows), ROWS_SHOWN):
+            self._tell(str(refusal), messages.WARNING)
         if problem := getattr(self.request, PROBLEM, ""):
             self._tell(f"{gettext('No row was changed.')} {problem}", messages.ERROR)
         elif CONFIRMED in self.request.POST:

@@ -97,6 +97,7 @@ def test_no_interface_retries_a_row_whose_copy_is_unfinished(state, admin_client
         assert "Retry or discard that copy first" in result.err
     answer = confirm(admin_client, act(admin_client, "retry", original))
     assert any("on_failed copies have finished" in text for text in said(answer))
+    assert any(reason in text for text in said(answer))
     assert reason in manage("outbox_retry", "--all").err
     assert list(rows.failed()) == [original]
 

@@ -71,7 +71,9 @@ class Command(RepairCommand):
             text = "Not erasing %s of the same messages, which the filters leave out. To erase those, name their ids."
             self._name(others, text % counted(len(others), "other row"))
         if contains and active_schema():
-            self.warn("Not searching stored results or outages, which name no tenant. For those, use the public schema.")
+            self.warn(
+                "Not searching stored results or outages, which name no tenant. For those, use the public schema."
+            )
         outages = [name for erasure in erasures.values() for name, _ in erasure.outage_errors()]
         self.warn(*(f'The error of the last outage of "{name}" has the text, and is included.' for name in outages))
         stored = sum(map(len, results))
