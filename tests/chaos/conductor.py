@@ -111,7 +111,10 @@ class Conductor:
         self._start("operator", 0)
         for slot in range(PUBLISHERS):
             self._children.pop(("publisher", slot)).end()
-        self._wait("the outbox to drain", lambda: not (self._paused_until or self._down_until or self._backlog()))
+        self._wait("the faults to end", lambda: not (self._paused_until or self._down_until))
+        # A replayed key's rows go one after another, so on a busy machine only a standstill shows that rows are stuck.
+        while left := self._backlog():
+            self._wait("the outbox to drain", lambda: self._backlog() < left)
         # A stop lets a dispatcher that was paused finish whatever harm it may be about to do.
         for slot in range(DISPATCHERS):
             self._stop(self._children["dispatcher", slot])
