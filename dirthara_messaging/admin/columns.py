@@ -24,7 +24,9 @@ class Columns:
     @admin.display(description=_("state"))
     def state(self, row: Row) -> str:
         attempts = ngettext("%(count)d attempt", "%(count)d attempts", row.attempts) % {"count": row.attempts}
-        notes = {attempts: row.attempts != (1 if row.delivered_at else 0), gettext("compensated"): row.compensations}
+        # Not "compensated": the list does not know whether its on_failed has succeeded.
+        given = gettext("given to on_failed")
+        notes = {attempts: row.attempts != (1 if row.delivered_at else 0), given: row.compensations}
         shown = ((note,) for note, holds in notes.items() if holds)
         return display.badge(row) + format_html_join("", ' <span class="outbox-aside nowrap">{}</span>', shown)
 
