@@ -56,6 +56,11 @@ def tenant_text(value: object) -> str | None:
     return None if schemas and text == schemas.public else text
 
 
+def has_tenants() -> bool:
+    """Whether the project's own code can switch the tenant."""
+    return any(_tenant_sources())
+
+
 def current_tenant(connection: Connection) -> str | None:
     """The tenant of a row or an idempotency key that is written on this connection now."""
     function, schemas = _tenant_sources()

@@ -10,7 +10,7 @@ from django.db.transaction import atomic
 from .. import tracing
 from ..codec.keys import Key, key_text
 from ..conf import DestinationSettings
-from ..context import current_tenant, get_middleware
+from ..context import current_tenant, get_middleware, has_tenants
 from ..envelope import derived_message_id, new_message_id, read_headers
 from ..exceptions import InvalidOption, MessageTooLarge, OutboxDisabled
 from ..registry import Catalog
@@ -136,13 +136,14 @@ class Writer:
                 self._insert(chunk)
 
     def _rows(self, messages: Iterable[Keyed], find_destinations: FindDestinations) -> Iterator[NewRow]:
-        connection = self.store.connection
+        may_switch = has_tenants()
         by_class: dict[type, Sequence[DestinationSettings]] = {}
         for message, key in messages:
             if (destinations := by_class.get(type(message))) is None:
                 destinations = by_class[type(message)] = find_destinations(message) or (self.catalog.no_receiver,)
-            # A generator may go from one tenant to the next.
-            self.tenant = current_tenant(connection)
+            if may_switch:
+                # A generator may go from one tenant to the next.
+                self.tenant = current_tenant(self.store.connection)
             yield (row := self._row(message, destinations, key))
             if len(destinations) > 1:
                 yield from _copies(row, destinations)

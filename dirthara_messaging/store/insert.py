@@ -69,7 +69,8 @@ def insert(
     whose message id is there for that destination. `phase` and `note` store rows that are already finished.
     """
     dialect = store.dialect
-    if narrow_charset(store):
+    # Asking the driver costs more than a look at one row.
+    if not (len(rows) == 1 and _is_ascii(rows[0], note)) and narrow_charset(store):
         rows, note = [_fitted(store, row, phase) for row in rows], escaped_to_fit(store, note)
     shared: list[_Column] = []
     if replacement:
@@ -136,6 +137,11 @@ def _replacement_columns(dialect: Dialect, due: float | datetime | None, replace
         ("waiting_since", *exactly(replacement.waiting_since or 0)),
         ("due_at", sql, params),
     ]
+
+
+def _is_ascii(row: NewRow, note: str) -> bool:
+    texts = f"{row.destination}{row.name}{row.key}{row.headers}{row.correlation_id}{row.tenant}{note}"
+    return texts.isascii() and row.payload.isascii()
 
 
 def _fitted(store: Store, row: NewRow, phase: Phase) -> NewRow:
