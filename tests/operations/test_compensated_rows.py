@@ -77,7 +77,7 @@ def test_a_row_and_its_copy_link_to_each_other(admin_client):
     assert [each.url for each in of_original.context["on_failed_rows"]] == [row_url(copy)]
     assert [each.url for each in of_copy.context["causes"]] == [row_url(original)]
     assert ("Compensated" in of_original.text, "Compensates for" in of_copy.text) == (True, True)
-    assert admin_client.get(LIST).text.count(">compensated<") == 1
+    assert admin_client.get(LIST).text.count(">given to on_failed<") == 1
 
 
 UNFINISHED = {"failed": {"failed": True}, "pending": {}, "processing": {"processing": True}}
