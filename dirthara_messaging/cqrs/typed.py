@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Awaitable, Coroutine
 from inspect import Signature, formatannotation
-from types import GenericAlias, SimpleNamespace, UnionType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, Union, get_args, get_origin, get_type_hints
+from types import GenericAlias, SimpleNamespace
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
 from ..exceptions import InvalidHandler, dotted
 from ..registry import Handler
+from ..registry.callables import union_members
 from ..registry.handlers import COMMAND, QUERY, handlers_of
 
 _Result_co = TypeVar("_Result_co", covariant=True)
@@ -67,7 +68,7 @@ def _check_result(cls: type, base: type, handler: Handler) -> None:
         return
     # A handler of several classes returns the union of their results.
     enough = any if len(handler.classes) > 1 else all
-    if not enough(_may_fit(each, declared) for each in _members(returned)):
+    if not enough(_may_fit(each, declared) for each in union_members(returned)):
         raise InvalidHandler(
             f"{handler.place} returns {_shown(returned)}, but {dotted(cls)} is a {base.__name__}[{_shown(declared)}]."
             " Change one of them, so that they agree."
@@ -87,9 +88,9 @@ def _declared(cls: type, base: type, handler: Handler) -> Any:
 
 def _may_fit(returned: Any, declared: Any) -> bool:
     """False only where a type checker is sure to refuse it too."""
-    if len(members := _members(returned)) > 1:
+    if len(members := union_members(returned)) > 1:
         return all(_may_fit(each, declared) for each in members)
-    if len(members := _members(declared)) > 1:
+    if len(members := union_members(declared)) > 1:
         return any(_may_fit(returned, each) for each in members)
     given, wanted = _plain_class(returned), _plain_class(declared)
     if given is None or wanted is None or (wanted in (float, complex) and issubclass(given, int | float)):
@@ -109,10 +110,6 @@ def _plain_class(annotation: Any) -> type | None:
         return None
     # Real files are no subclasses of typing's IO classes.
     return None if cls.__module__ == "typing" else cls
-
-
-def _members(annotation: Any) -> tuple[Any, ...]:
-    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
 
 
 def _shown(annotation: Any) -> str:

@@ -49,14 +49,20 @@ def copy_ids(row_id: int, message_id: UUID, compensations: int | None) -> list[U
     return [UUID(on_failed_id(row_id, str(message_id), number + 1)) for number in range(compensations or 0)]
 
 
+def _copy_ids_by_row(alias: str, row_ids: Sequence[int]) -> dict[int, list[UUID]]:
+    """For those of the rows that were given to their on_failed."""
+    compensated = OutboxMessage.objects.using(alias).filter(compensations__gt=0)
+    return {
+        original[0]: copy_ids(*original)
+        for part in batches.split(row_ids)
+        for original in compensated.filter(id__in=part).values_list("id", "message_id", "compensations")
+    }
+
+
 def copy_states(alias: str, row_ids: Sequence[int]) -> dict[int, list[Copy]]:
     """For those of the rows that were given to their on_failed: the row's id -> its copies, oldest first."""
     table = OutboxMessage.objects.using(alias)
-    ids = {
-        original[0]: copy_ids(*original)
-        for part in batches.split(row_ids)
-        for original in table.filter(id__in=part, compensations__gt=0).values_list("id", "message_id", "compensations")
-    }
+    ids = _copy_ids_by_row(alias, row_ids)
     states = {
         copy.message_id: "erased" if copy.erased_at else copy.state.value
         for part in batches.split([each for some in ids.values() for each in some])
@@ -83,12 +89,8 @@ def lock_retriable(store: Store, rows: Sequence[Row], fits: str) -> list[Row]:
 def copies_of(store: Store, rows: Sequence[Row]) -> dict[Row, int]:
     """For up to about a thousand rows: each copy that still has its contents -> its original's id."""
     table = OutboxMessage.objects.using(store.connection.alias)
-    compensated = table.filter(id__in=[row.id for row in rows], compensations__gt=0)
-    originals = {
-        copy_id: original[0]
-        for original in compensated.values_list("id", "message_id", "compensations")
-        for copy_id in copy_ids(*original)
-    }
+    ids = _copy_ids_by_row(table.db, [row.id for row in rows])
+    originals = {copy_id: row_id for row_id, some in ids.items() for copy_id in some}
     parts = (table.filter(message_id__in=part, size__gt=0) for part in batches.split(list(originals)))
     return {copy: originals[copy.message_id] for part in parts for copy in batches.read(part)}
 

@@ -88,9 +88,8 @@ class Handler:
             raise InvalidHandler(
                 f"{self.place} must annotate its parameter {name!r} with the class it handles{example}."
             )
-        members = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
         try:
-            return tuple(require_message_type(member) for member in members)
+            return tuple(require_message_type(member) for member in union_members(annotation))
         except InvalidMessageType as error:
             raise InvalidHandler(f"{self.place} cannot handle what {name!r} is annotated with. {error}") from None
 
@@ -150,6 +149,11 @@ class OnFailed(Handler):
                     f"{self.place} is an on_failed, which gets one message at a time, also for a batch handler."
                     f" Remove the list from the annotation of {parameter.name!r}."
                 )
+
+
+def union_members(annotation: Any) -> tuple[Any, ...]:
+    """Of an annotation that is no union, itself."""
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
 
 
 def _is_list(annotation: Any) -> bool:

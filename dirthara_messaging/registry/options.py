@@ -3,12 +3,11 @@
 from typing import Any, TypeVar
 
 from ..conf import values
+from ..conf.parse import POLICY
 from ..exceptions import InvalidHandler
 from .callables import OnFailed, Options
 
 _T = TypeVar("_T")
-
-MAX_BATCH_SIZE = 10_000
 
 
 def read_options(place: str, atomic: object, retry_schedule: object, on_failed: Any, batch_size: object) -> Options:
@@ -22,10 +21,9 @@ def read_options(place: str, atomic: object, retry_schedule: object, on_failed: 
 
     if on_failed is not None and not callable(on_failed):
         raise InvalidHandler(f"The on_failed of {place} must be the function itself. Define it above the handler.")
-    waits, size = values.several(values.seconds()), values.whole(1, MAX_BATCH_SIZE)
     return Options(
         read("option atomic", atomic, values.boolean),
-        None if retry_schedule is None else read("retry_schedule", retry_schedule, waits),
+        None if retry_schedule is None else read("retry_schedule", retry_schedule, POLICY["RETRY_SCHEDULE"]),
         None if on_failed is None else OnFailed(on_failed),
-        None if batch_size is None else read("batch_size", batch_size, size),
+        None if batch_size is None else read("batch_size", batch_size, POLICY["BATCH_SIZE"]),
     )
